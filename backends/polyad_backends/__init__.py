@@ -1,0 +1,1 @@
+"""polyad's backends: a module for each array library, imported only when it is used."""

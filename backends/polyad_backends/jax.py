@@ -1,0 +1,105 @@
+"""JAX. Eager calls are slow and each compiles, so whole steps are compiled instead."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from polyad.backend import Array, Backend, Compiler
+
+
+def _squared_norm(x: jax.Array) -> jax.Array:
+    # XLA fuses this into one pairwise sum; slicing into runs would copy the tensor.
+    return jnp.sum((x.conj() * x).real, axis=range(1, x.ndim))
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Static:
+    """A setting that JAX is to pass along as it is, and not trace."""
+
+    value: Any
+
+
+def _sealed(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x if hasattr(x, "dtype") else _Static(x), tree)
+
+
+def _opened(tree: Any) -> Any:
+    def is_static(x: Any) -> bool:
+        return isinstance(x, _Static)
+
+    return jax.tree.map(lambda x: x.value if is_static(x) else x, tree, is_leaf=is_static)
+
+
+@functools.cache
+def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    def traced(arguments: Any) -> Any:
+        args, kwargs = _opened(arguments)
+        return _sealed(function(*args, **kwargs))
+
+    traced.__name__ = function.__name__
+    jitted = jax.jit(traced)
+    return lambda *args, **kwargs: _opened(jitted(_sealed((args, kwargs))))
+
+
+def _cond(condition: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    return _opened(jax.lax.cond(condition, lambda: _sealed(if_true()), lambda: _sealed(if_false())))
+
+
+def _while_loop(test: Callable[[Any], Array], body: Callable[[Any], Any], state: Any) -> Any:
+    return _opened(
+        jax.lax.while_loop(
+            lambda s: test(_opened(s)), lambda s: _sealed(body(_opened(s))), _sealed(state)
+        )
+    )
+
+
+def _find_device(name: Any) -> Any:
+    if not isinstance(name, str):
+        return name
+    platform, _, index = name.partition(":")
+    try:
+        return jax.devices(platform)[int(index or 0)]
+    except (IndexError, RuntimeError, ValueError) as error:
+        raise ValueError(
+            f"JAX cannot use the device {name!r}. It has {jax.devices()}. "
+            "Use device='cpu', or for an NVIDIA GPU: pip install 'jax[cuda12]'"
+        ) from error
+
+
+@contextmanager
+def _precision(x: Array) -> Iterator[None]:
+    # Double-precision data stays so, even where the user has not turned 64-bit types on.
+    double = x.dtype in (np.float64, np.complex128) or jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    with jax.enable_x64(double), jax.default_matmul_precision("highest"):
+        yield
+
+
+def _from_host(x: np.ndarray, device: Any) -> Array:
+    with _precision(x):
+        return jax.device_put(x, device)
+
+
+BACKEND = Backend(
+    name="jax",
+    xp=jnp,
+    array_type=jax.Array,
+    kernels={"norm": _squared_norm},
+    find_device=_find_device,
+    from_host=_from_host,
+    to_host=np.asarray,
+    precision=_precision,
+    compiler=Compiler(
+        jit=_jit,
+        cond=_cond,
+        while_loop=_while_loop,
+        is_traced=lambda x: isinstance(x, jax.core.Tracer),
+    ),
+    fast_batched_product=False,
+)

@@ -1,0 +1,103 @@
+"""PyTorch, on the CPU or a device."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import array_api_compat.torch as xp
+import numpy as np
+import torch
+from torch import Tensor
+
+from polyad.backend import Array, Backend
+from polyad.kernels.arrays import eye, total
+from polyad.kernels.norm import split_into_runs
+from polyad.kernels.solve import regularised
+from polyad_backends.switches import SharedContext
+
+
+def _squared_norm(x: Tensor) -> Array:
+    # `vecdot` would allocate a product as large as the tensor.
+    norms = (torch.linalg.vector_norm(runs, dim=-1) for runs in split_into_runs(x))
+    return total(runs.square().sum(-1) for runs in norms)
+
+
+def _inner(a: Tensor, b: Tensor) -> Tensor:
+    return (a.conj() * b).flatten(1).sum(1).real
+
+
+def _solve(gram: Tensor, rhs: Tensor) -> Array:
+    # The `_ex` forms do not wait for the device to report on singularity.
+    rank = gram.shape[-1]
+    gram = regularised(gram, eye(rank, gram))
+    if rhs.shape[-1] > 2 * rank:
+        return torch.linalg.inv_ex(gram)[0] @ rhs
+    return torch.linalg.solve_ex(gram, rhs.expand(*gram.shape[:-1], -1))[0]
+
+
+def _svd(matrices: Tensor) -> Array:
+    # CUDA's default driver, gesvdj, is less exact on ill-conditioned input.
+    driver = "gesvd" if matrices.is_cuda and torch.version.cuda else None
+    return tuple(torch.linalg.svd(matrices, full_matrices=False, driver=driver))
+
+
+def _find_device(name: Any) -> torch.device | None:
+    if name is None:
+        return None
+    try:
+        return torch.empty(0, device="cuda" if name == "gpu" else name).device
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise ValueError(
+            f"PyTorch cannot use the device {name!r}: {str(error).splitlines()[0]}. "
+            "Use device='cpu', or install a build of PyTorch and a driver for that device."
+        ) from error
+
+
+def _from_host(x: np.ndarray, device: torch.device | None) -> Tensor:
+    # PyTorch cannot share memory that is read-only or runs backwards.
+    shareable = x.flags.writeable and all(stride >= 0 for stride in x.strides)
+    return torch.as_tensor(x if shareable else x.copy(), device=device)
+
+
+@SharedContext
+@contextmanager
+def _exact_products() -> Iterator[None]:
+    """Turn off TF32 and bfloat16 products."""
+    switches = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    saved = {s: s.fp32_precision for s in switches if s.fp32_precision not in ("none", "ieee")}
+    for switch in saved:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for switch, setting in saved.items():
+            switch.fp32_precision = "none"  # enough, if the setting was inherited
+            if switch.fp32_precision != setting:
+                switch.fp32_precision = setting
+
+
+@contextmanager
+def _precision(x: Tensor) -> Iterator[None]:
+    with _exact_products, ExitStack() as stack:
+        if torch.amp.is_autocast_available(x.device.type):  # type: ignore[attr-defined]
+            stack.enter_context(torch.autocast(x.device.type, enabled=False))
+        yield
+
+
+def _to_host(x: Tensor) -> np.ndarray:
+    return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+
+
+BACKEND = Backend(
+    name="torch",
+    xp=xp,
+    array_type=Tensor,
+    kernels={"inner": _inner, "norm": _squared_norm, "solve": _solve, "svd": _svd},
+    find_device=_find_device,
+    from_host=_from_host,
+    to_host=_to_host,
+    on_host=lambda x: x.device.type == "cpu",
+    strides=Tensor.stride,
+    contiguous=lambda x: x.resolve_conj().contiguous(),
+    precision=_precision,
+)

@@ -1,0 +1,90 @@
+"""The tensors that are timed. The tests use them too."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+TONGUE = Path(__file__).parents[1] / "examples" / "tongue.csv"
+
+
+class MissingDataError(Exception):
+    """A real data set is not on this machine."""
+
+
+def from_factors(factors, weights=None):
+    rank = factors[0].shape[1]
+    operands = [np.ones(rank) if weights is None else weights, [0]]
+    for mode, factor in enumerate(factors, start=1):
+        operands += [factor, [mode, 0]]
+    return np.einsum(*operands, range(1, len(factors) + 1), optimize=True).copy(order="C")
+
+
+def with_noise(signal, level, rng):
+    """`signal` plus Gaussian noise of `level` times its norm."""
+    noise = rng.standard_normal(signal.shape)
+    noise *= level * np.linalg.norm(signal) / np.linalg.norm(noise)
+    return signal + noise
+
+
+def collinear_factors(shape, rank, cosine, rng):
+    """Factors with unit columns whose pairwise cosines are all `cosine`."""
+    mixing = np.linalg.cholesky((1 - cosine) * np.eye(rank) + cosine).T
+    return [np.linalg.qr(rng.standard_normal((size, rank)))[0] @ mixing for size in shape]
+
+
+def planted(shape, rank, cosine, noise, seed=0):
+    rng = np.random.default_rng(seed)
+    return with_noise(from_factors(collinear_factors(shape, rank, cosine, rng)), noise, rng)
+
+
+def random_planted_problem(seed):
+    """A tensor of order 3 or 4, its rank, and the relative error of the model planted in it."""
+    rng = np.random.default_rng(seed)
+    order, rank = rng.integers(3, 5), int(rng.integers(2, 21))
+    shape = rng.integers(max(rank, 10), 101 if order == 3 else 31, size=order)
+    weights = 10 ** rng.uniform(-1, 0, rank) if rng.random() < 0.5 else None
+    signal = from_factors(collinear_factors(shape, rank, rng.uniform(0, 0.9), rng), weights)
+    x = with_noise(signal, rng.uniform(0.001, 0.3), rng)
+    return x, rank, np.linalg.norm(x - signal) / np.linalg.norm(x)
+
+
+def noise(shape):
+    return np.random.default_rng(0).standard_normal(shape)
+
+
+def wave_factors():
+    """Two standing waves on a 121 × 101 grid at 315 times."""
+    y, x, t = np.linspace(-6, 6, 121), np.linspace(-5, 5, 101), np.arange(315) / 10
+    return [
+        np.stack([np.exp(-(y**2) / 2), np.exp(-(y**2) / 5)], axis=1),
+        np.stack([np.exp(-(x**2)), np.tanh(x) / np.cosh(x)], axis=1),
+        np.stack([np.cos(2 * t), np.sin(t)], axis=1),
+    ]
+
+
+def wave():
+    return from_factors(wave_factors())
+
+
+def tongue():
+    return np.loadtxt(TONGUE, delimiter=",", skiprows=1)[:, 3].reshape(5, 10, 13)
+
+
+def bundled(name):
+    """A data set that ships with TensorLy."""
+    import tensorly.datasets
+
+    with tensorly.backend_context("numpy"):
+        return np.asarray(getattr(tensorly.datasets, f"load_{name}")().tensor, dtype=float)
+
+
+def data_file(name):
+    """A file in the folder that the environment variable POLYAD_DATA names."""
+    if not os.environ.get("POLYAD_DATA"):
+        raise MissingDataError(f"{name} needs POLYAD_DATA, the folder of real data sets")
+    return Path(os.environ["POLYAD_DATA"]) / name
+
+
+def measured(name):
+    return np.load(data_file(f"{name}.npz"))["X"].astype(float)

@@ -1,0 +1,35 @@
+"""Tensor decomposition on NumPy, PyTorch, JAX and CuPy."""
+
+from polyad import algebra
+from polyad.api.cp import cp
+from polyad.api.tucker import hosvd, tucker
+from polyad.backend import (
+    Backend,
+    available_backends,
+    get_backend,
+    register_backend,
+    set_backend,
+    use_backend,
+)
+from polyad.models.cp import CP
+from polyad.models.info import ConvergenceWarning, Info
+from polyad.models.tucker import Tucker
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CP",
+    "Backend",
+    "ConvergenceWarning",
+    "Info",
+    "Tucker",
+    "algebra",
+    "available_backends",
+    "cp",
+    "get_backend",
+    "hosvd",
+    "register_backend",
+    "set_backend",
+    "tucker",
+    "use_backend",
+]

@@ -1,0 +1,1 @@
+"""The public fitting functions. Each validates, calls a solver, and wraps its result."""

@@ -1,0 +1,84 @@
+"""The record that describes one array library."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+Device: TypeAlias = Any
+DType: TypeAlias = Any
+
+KERNELS = frozenset({"eig", "gram", "inner", "mttkrp", "norm", "solve", "svd"})
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """How a tracing library compiles pure functions and their control flow.
+
+    All three must trace the arrays within nested tuples, and pass all else along as it is.
+    """
+
+    jit: Callable[[Callable[..., Any]], Callable[..., Any]]
+    cond: Callable[[Array, Callable[[], Any], Callable[[], Any]], Any]
+    while_loop: Callable[[Callable[[Any], Array], Callable[[Any], Any], Any], Any]
+    is_traced: Callable[[Array], bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Backend:
+    """An array library. Only the first three fields are needed; the rest make it fast or safe.
+
+    Attributes
+    ----------
+    name
+        What `set_backend` calls it.
+    xp
+        Its array API namespace.
+    array_type
+        The class of its arrays.
+    kernels
+        Replacements for the portable kernels, by name: ``"eig"``, ``"gram"``, ``"inner"``,
+        ``"mttkrp"``, ``"norm"``, ``"solve"`` and ``"svd"``.
+    find_device
+        Turns a device's name (None for the default) into the device, or says what is wrong.
+    from_host, to_host
+        Move a NumPy array to a device, and back. The default `from_host` is ``xp.asarray``.
+    on_host
+        Whether an array's values can be read without waiting for a device.
+    strides, contiguous
+        An array's strides, and its C-ordered form (a copy only if needed).
+    precision
+        A context in which arrays like the given one are computed at their full precision.
+    compiler
+        Present if steps must be compiled to be fast. Array shapes then never depend on values.
+    fast_batched_product
+        Whether ``matrix @ stack`` reads the stack in place.
+    """
+
+    name: str
+    xp: Any
+    array_type: type | tuple[type, ...]
+    kernels: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    find_device: Callable[[Any], Device] = lambda device: device
+    from_host: Callable[[np.ndarray, Device], Array] | None = None
+    to_host: Callable[[Array], np.ndarray] = lambda x: np.from_dlpack(x, device="cpu")
+    on_host: Callable[[Array], bool] = lambda x: False
+    strides: Callable[[Array], Sequence[int]] = lambda x: range(x.ndim, 0, -1)
+    contiguous: Callable[[Array], Array] = lambda x: x
+    precision: Callable[[Array], AbstractContextManager[Any]] = lambda x: contextlib.nullcontext()
+    compiler: Compiler | None = None
+    fast_batched_product: bool = True
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.kernels) - KERNELS:
+            raise ValueError(f"No kernel is named {min(unknown)!r}. Use {sorted(KERNELS)}.")
+
+    def place(self, x: np.ndarray, device: Device) -> Array:
+        """The NumPy array `x` as an array of this library, on `device`."""
+        if self.from_host is None:
+            return self.xp.asarray(x, device=device)
+        return self.from_host(x, device)

@@ -1,0 +1,97 @@
+"""Turning anything array-like into a floating array on the right backend."""
+
+from typing import Any
+
+import numpy as np
+
+from polyad.backend import Array, Placement, backend_of, current_placement, is_array, namespace
+from polyad.inputs.warn import warn
+from polyad.kernels.arrays import precision
+
+
+def is_host_data(x: object) -> bool:
+    """Whether `x` has no backend of its own, and so goes where `set_backend` says."""
+    return isinstance(x, np.ndarray | np.generic) or not is_array(x)
+
+
+def as_floating(x: Any, name: str) -> Array:
+    """`x` in single or double precision, where it lives. Host data becomes a NumPy array."""
+    if is_host_data(x):
+        return _host_floating(x, name)
+    xp = namespace(x)
+    if x.dtype in (xp.float32, xp.float64, xp.complex64, xp.complex128):
+        return x
+    if xp.isdtype(x.dtype, "complex floating"):
+        return xp.astype(x, xp.complex64)
+    exact = xp.isdtype(x.dtype, ("bool", "integral")) and _has_double(Placement.of(x))
+    return xp.astype(x, xp.float64 if exact else xp.float32)
+
+
+def as_array(x: Any, name: str) -> Array:
+    """`x` as a floating array on its own backend, or for host data on the current one."""
+    return send_host_data(as_floating(x, name)) if is_host_data(x) else as_floating(x, name)
+
+
+def send_host_data(x: np.ndarray, placement: Placement | None = None) -> Array:
+    """A floating NumPy array on the current backend, in double precision if the device has it."""
+    backend, device = placement = placement or current_placement()
+    if backend.xp is np:
+        return x
+    # A compiler turns 64-bit types on for the data that needs them.
+    if precision(x).eps < 1e-10 and not backend.compiler and not _has_double(placement):
+        warn(
+            f"The device {device} has no double precision, so the data is rounded to single. "
+            "Convert it to float32 yourself to silence this."
+        )
+        x = x.astype(np.complex64 if precision(x).is_complex else np.float32)
+    return backend.place(x, device)
+
+
+def following(x: Any, leader: Array, name: str) -> Array:
+    """`x` on the backend and device of `leader`, in its dtype."""
+    x = as_floating(x, name)
+    if precision(x).is_complex and not precision(leader).is_complex:
+        raise TypeError(f"{name} is complex but the data is real. Make both real, or both complex.")
+    backend, device = Placement.of(leader)
+    if backend_of(x) is not backend or Placement.of(x).device != device is not None:
+        host = backend_of(x).to_host(x)
+        return backend.place(host.astype(precision(leader).host, copy=False), device)
+    return backend.xp.astype(x, leader.dtype, copy=False)
+
+
+def together(arrays: dict[str, Any]) -> list[Array]:
+    """Named arrays on one backend and device, in the dtype that holds them all."""
+    floating = [as_floating(x, name) for name, x in arrays.items()]
+    resident = [x for x in floating if not is_host_data(x)]
+    dtype = np.result_type(*(precision(x).host for x in resident or floating))
+    if any(precision(x).is_complex for x in floating):
+        dtype = np.result_type(dtype, np.complex64)
+    placement = Placement.of(resident[0]) if resident else None
+    leader = send_host_data(np.zeros(1, dtype), placement)
+    with backend_of(leader).precision(leader):
+        return [following(x, leader, name) for name, x in zip(arrays, floating, strict=True)]
+
+
+def _host_floating(x: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged: its nested lists must have equal lengths.") from error
+    if array.dtype.kind == "O" and all(isinstance(v, int | float | np.number) for v in array.flat):
+        array = np.array(array.tolist())
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    if array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    if kind not in "biufc":
+        held = "text" if kind in "SUT" else f"values of type {array.dtype}"
+        raise TypeError(
+            f"{name} must be an array of numbers, but it holds {held}. Convert it first."
+        )
+    if kind == "c":
+        return array.astype(np.complex64 if size == 8 else np.complex128, copy=False)
+    return array.astype(np.float32 if kind == "f" and size <= 4 else np.float64, copy=False)
+
+
+def _has_double(placement: Placement) -> bool:
+    info = placement.backend.xp.__array_namespace_info__()
+    return "float64" in info.dtypes(device=placement.device, kind="real floating")

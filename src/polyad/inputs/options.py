@@ -1,0 +1,128 @@
+"""Checking ranks, modes and the options of a fit."""
+
+import math
+import numbers
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from polyad.data.dense import Dense
+from polyad.kernels.arrays import precision
+from polyad.solvers.loop import Settings
+from polyad.solvers.progress import Progress
+from polyad.solvers.stopping import Rule
+from polyad.solvers.tucker.hosvd import Ranks
+
+
+def whole_number(value: Any, name: str, minimum: int = 1) -> int:
+    """`value` as an int. Floats and booleans are refused, as they are usually slips."""
+    number = _integer(value)
+    if number is None:
+        raise TypeError(
+            f"{name} must be an integer of at least {minimum}, such as 3, not {value!r}."
+        )
+    if number < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, not {number}.")
+    return number
+
+
+def real_number(value: Any, name: str) -> float:
+    """`value` as a finite float that is not negative."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, such as 0.01, not {value!r}.")
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, not {value!r}.")
+    return float(value)
+
+
+def mode_index(mode: Any, order: int, name: str = "mode") -> int:
+    """A mode, counted from 0."""
+    index = _integer(mode)
+    if index is None:
+        raise TypeError(f"{name} must be an integer from 0 to {order - 1}, not {mode!r}.")
+    if not -order <= index < order:
+        raise ValueError(f"There is no {name} {index} among {order} modes. Use 0 to {order - 1}.")
+    return index % order
+
+
+def tucker_ranks(ranks: Any, shape: Sequence[int]) -> Ranks:
+    """A rank for each mode, or None for one that is left untouched."""
+    if isinstance(ranks, str) or np.ndim(np.array(ranks, dtype=object)) == 0:
+        ranks = [whole_number(ranks, "ranks")] * len(shape)
+    if len(ranks) != len(shape):
+        raise ValueError(
+            f"ranks has {len(ranks)} entries but x has {len(shape)} modes. "
+            "Give one for each, with None for a mode to leave untouched."
+        )
+    checked = tuple(
+        None if rank is None else whole_number(rank, f"ranks[{mode}]")
+        for mode, rank in enumerate(ranks)
+    )
+    for mode, (rank, size) in enumerate(zip(checked, shape, strict=True)):
+        if rank is not None and rank > size:
+            raise ValueError(
+                f"ranks asks for {rank} components of mode {mode}, which has size {size}. "
+                f"Use at most {size}."
+            )
+    return checked
+
+
+def error_bound(max_error: Any) -> float:
+    """A relative error that can be asked for."""
+    bound = real_number(max_error, "max_error")
+    if not 0 < bound < 1:
+        raise ValueError(
+            f"max_error is a relative error between 0 and 1 (0.05 for 5%), not {max_error!r}."
+        )
+    return bound
+
+
+def start_count(starts: Any) -> int | None:
+    """The number of starts, or None for ``"auto"``."""
+    return None if isinstance(starts, str) and starts == "auto" else whole_number(starts, "starts")
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """The source of random starts."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return np.random.default_rng(seed)
+    return np.random.default_rng(whole_number(seed, "seed", minimum=0))
+
+
+@contextmanager
+def loop_settings(
+    title: str, data: Dense, tol: Any, max_iter: Any, progress: Any
+) -> Iterator[Settings]:
+    """The loop's settings, with a progress bar that is closed after the block."""
+    rule = Rule(real_number(tol, "tol"), precision(data.energy).eps, data.energy.shape[0])
+    max_iter = whole_number(max_iter, "max_iter")
+    if progress not in (None, True, False):
+        raise TypeError(f"progress must be True, False or None, not {progress!r}.")
+    with Progress(title, progress) as bar:
+        yield Settings(rule, max_iter, bar)
+
+
+def check_memory(numbers_needed: float, data: Dense, what: str) -> None:
+    """Refuse a job that needs more than this machine's memory, before any of it is allocated."""
+    needed = numbers_needed * precision(data.values).host.itemsize
+    memory = 2**40  # where the system does not say
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > memory:
+        raise ValueError(
+            f"{what} needs about {needed / 1e9:,.0f} GB of memory, and this machine has "
+            f"{memory / 1e9:,.0f} GB. Lower the rank or the number of starts."
+        )
+
+
+def _integer(value: Any) -> int | None:
+    if isinstance(value, bool | np.bool_):
+        return None
+    try:
+        return operator.index(value)
+    except TypeError:
+        return None

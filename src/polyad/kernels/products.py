@@ -1,0 +1,69 @@
+"""Products of tensors with matrices, on views where the layout allows."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from polyad.backend import Array, namespace
+
+
+def around(tensor: Array, start: int, stop: int) -> Array:
+    """A view ``(batch, before, within, after)`` that merges the axes around ``[start, stop)``.
+
+    Axes are counted after the batch axis.
+    """
+    batch, *shape = tensor.shape
+    sizes = math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
+    return namespace(tensor).reshape(tensor, (batch, *sizes))
+
+
+def mode_product(tensor: Array, matrix: Array, axis: int) -> Array:
+    """Apply `matrix` ``(batch, new size, size)`` along one axis of `tensor`."""
+    view = around(tensor, axis, axis + 1)
+    _, before, _, after = view.shape
+    if before == 1:
+        result = matrix @ view[:, 0, ...]
+    elif after == 1:
+        result = view[..., 0] @ matrix.mT
+    else:
+        result = matrix[:, None, ...] @ view
+    shape = (*tensor.shape[1 : axis + 1], matrix.shape[1], *tensor.shape[axis + 2 :])
+    return namespace(tensor).reshape(result, (result.shape[0], *shape))
+
+
+def mode_products(tensor: Array, matrices: Sequence[Array | None]) -> Array:
+    """Apply a matrix along each axis that has one, in the order that keeps results smallest."""
+    last = len(matrices) - 1
+    growth = {a: m.shape[1] / m.shape[2] for a, m in enumerate(matrices) if m is not None}
+    # An outer axis takes one large product, an inner one many small ones.
+    for axis in sorted(growth, key=lambda a: growth[a] * (1 if a in (0, last) else 2)):
+        tensor = mode_product(tensor, matrices[axis], axis)
+    return tensor
+
+
+def khatri_rao(factors: Sequence[Array]) -> Array:
+    """The Kronecker product of matching rows: ``(..., rank, product of the sizes)``."""
+    xp = namespace(factors[0])
+
+    def pair(a: Array, b: Array) -> Array:
+        outer = a[..., :, None] * b[..., None, :]
+        return xp.reshape(outer, (*outer.shape[:-2], -1))
+
+    return functools.reduce(pair, factors)
+
+
+def sum_of_outer_products(factors: Sequence[Array]) -> Array:
+    """The tensor of a CP model, by one product of two balanced Khatri–Rao halves."""
+    shape = [factor.shape[-1] for factor in factors]
+    split = min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
+    matrix = khatri_rao(factors[:split]).mT @ khatri_rao(factors[split:])
+    return namespace(matrix).reshape(matrix, (matrix.shape[0], *shape))
+
+
+def blocks(size: int, cells: int) -> list[slice]:
+    """Slices of an axis that cut an array of `cells` cells into pieces small beside it.
+
+    Pieces aim at the size of a cache, and are few enough to unroll in compiled code.
+    """
+    step = math.ceil(size / min(math.ceil(cells / 2**17), 32))
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]

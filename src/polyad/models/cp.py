@@ -1,0 +1,85 @@
+"""The CP model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyad.backend import Array, compiled, namespace
+from polyad.inputs.arrays import together
+from polyad.kernels.products import sum_of_outer_products
+from polyad.models.model import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CP(Model):
+    """A weighted sum of rank-one components. It unpacks as ``weights, factors``.
+
+    Parameters
+    ----------
+    weights : array (rank,), or None for ones
+    factors : sequence of arrays (size, rank)
+        One for each mode.
+
+    Examples
+    --------
+    >>> model = polyad.CP([2.0], [[[1.0], [0.0]], [[0.5], [1.0]]])
+    >>> model.to_tensor()
+    array([[1., 2.],
+           [0., 0.]])
+    """
+
+    weights: Array
+    factors: Sequence[Array]
+
+    _parts = ("weights", "factors")
+
+    def __post_init__(self) -> None:
+        named = {f"the factor for mode {mode}": f for mode, f in enumerate(self.factors)}
+        if len(named) < 2:
+            raise ValueError(
+                f"A CP model needs a factor for each of 2 or more modes, not {len(named)}."
+            )
+        weights = self.weights
+        if weights is None:
+            shape = together(named)[0].shape
+            weights = np.ones((*shape[:-2], *shape[-1:]), np.float32)
+        weights, *factors = together({"weights": weights} | named)
+        for name, factor in zip(named, factors, strict=True):
+            if factor.ndim < 2 or (*factor.shape[:-2], factor.shape[-1]) != tuple(weights.shape):
+                raise ValueError(
+                    f"The weights have shape {tuple(weights.shape)} and {name} has shape "
+                    f"{tuple(factor.shape)}. They must be (rank,) and (size, rank)."
+                )
+        vars(self).update(weights=weights, factors=tuple(factors))
+
+    @property
+    def rank(self) -> int:
+        """The number of components."""
+        return int(self.weights.shape[-1])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the tensor that is modelled, with any batch axes."""
+        return (*self.weights.shape[:-1], *(factor.shape[-2] for factor in self.factors))
+
+    @property
+    def n_parameters(self) -> int:
+        """The entries of the factors. The weights, which a factor can absorb, are not counted."""
+        return super().n_parameters - int(np.prod(self.weights.shape))
+
+    def to_tensor(self) -> Array:
+        """The tensor that the model stands for, on the model's backend and device."""
+        with self._precision():
+            return _reconstruct(self.weights, tuple(self.factors), self.shape)
+
+    def _size(self) -> str:
+        return f"rank={self.rank}"
+
+
+@compiled
+def _reconstruct(weights: Array, factors: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
+    xp = namespace(weights)
+    weighted = (factors[0] * weights[..., None, :], *factors[1:])
+    rows = [xp.reshape(factor, (-1, *factor.shape[-2:])).mT for factor in weighted]
+    return xp.reshape(sum_of_outer_products(rows), shape)

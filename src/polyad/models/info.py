@@ -1,0 +1,106 @@
+"""How a fit went."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyad.backend import is_traced, namespace
+from polyad.inputs.warn import warn
+from polyad.solvers.outcome import Outcome
+from polyad.solvers.stopping import Status
+
+_STATUS_NAMES = np.array(["max_iter", "converged", "diverging", "max_iter"])
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped at `max_iter`, or its components diverge and cancel."""
+
+
+@dataclass(frozen=True, eq=False)
+class Info:
+    """How a fit went. For a batch of tensors, each attribute is an array over the batch.
+
+    Attributes
+    ----------
+    relative_error
+        ‖x − model‖ / ‖x‖ on the observed cells.
+    iterations
+        Iterations on the full data. Those on a compressed core are not counted.
+    history
+        The relative error after each of them.
+    start_errors
+        The relative error of each start when it stopped or was dropped.
+    code
+        `status` as an integer, for compiled code.
+    """
+
+    relative_error: Any
+    iterations: Any
+    history: Any
+    start_errors: Any
+    code: Any
+
+    @property
+    def explained_variance(self) -> Any:
+        """The share of ‖x‖² that the model accounts for, from 0 to 1."""
+        return 1 - self.relative_error**2
+
+    @property
+    def converged(self) -> Any:
+        """Whether the fit reached an optimum."""
+        return self.code == Status.CONVERGED.value
+
+    @property
+    def status(self) -> Any:
+        """``"converged"``, ``"max_iter"`` or ``"diverging"``."""
+        names = _STATUS_NAMES[np.asarray(self.code)]
+        return names if names.ndim else str(names)
+
+    def __repr__(self) -> str:
+        shown = ("relative_error", "iterations", "status")
+        return f"Info({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    @classmethod
+    def of(cls, outcome: Outcome, batch_shape: tuple[int, ...]) -> "Info":
+        """The user's view of a solver's outcome."""
+        xp = namespace(outcome.error)
+        # Counting gains back from the measured error gives digits that estimates would lack.
+        gains = xp.take_along_axis(
+            outcome.gains, xp.argsort(xp.isnan(outcome.gains), stable=True), 1
+        )
+        later = xp.nancumsum(gains[:, ::-1], axis=1)[:, ::-1] - gains
+        error, history, starts = (
+            xp.sqrt(xp.maximum(squared, 0))
+            for squared in (outcome.error, outcome.error[:, None] + later, outcome.start_errors)
+        )
+        if not is_traced(error):
+            history = history[:, : outcome.iterations.max()]
+        fields = error, outcome.iterations, history, starts, outcome.status
+        shaped = [xp.reshape(field, (*batch_shape, *field.shape[1:])) for field in fields]
+        return cls(*(f if f.ndim or is_traced(f) else f.item() for f in shaped))
+
+
+def warn_unless_converged(info: Info, stops_early: bool) -> None:
+    """Give one warning, at the user's call, that names what to try."""
+    if not isinstance(info.code, int | np.ndarray):
+        return  # traced
+    statuses = np.ravel(info.status)
+    if "diverging" in statuses:
+        status = "diverging"
+        message = (
+            "Components are diverging and cancelling each other, so the data may have no best "
+            "model of this rank. The error is true, but do not interpret those components. "
+            "Try a lower rank, constraints='nonnegative' or a Ridge penalty."
+        )
+    elif "max_iter" in statuses and stops_early:
+        status = "max_iter"
+        message = (
+            f"The fit stopped at max_iter={np.max(info.iterations)} before converging. "
+            "Try a higher max_iter, a larger tol or a lower rank, or continue with init=model."
+        )
+    else:
+        return
+    if len(statuses) > 1:
+        message += f" This concerns {np.sum(statuses == status)} of the {len(statuses)} tensors."
+    warn(message, ConvergenceWarning)

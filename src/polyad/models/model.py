@@ -1,0 +1,101 @@
+"""What all models have in common."""
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from polyad.backend import Array, Placement, backend_of, first_array, map_arrays
+from polyad.inputs.arrays import send_host_data
+from polyad.models.info import Info
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model(ABC):
+    """An immutable model that unpacks into its arrays.
+
+    Attributes
+    ----------
+    info
+        How the fit went, or None for a model made from arrays.
+    """
+
+    info: Info | None = dataclasses.field(default=None, kw_only=True)
+
+    _parts: ClassVar[tuple[str, ...]]
+    """The fields that hold arrays, in the order of unpacking."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the tensor that is modelled, with any batch axes."""
+
+    @abstractmethod
+    def to_tensor(self) -> Array:
+        """The tensor that the model stands for, on the model's backend and device."""
+
+    @abstractmethod
+    def _size(self) -> str:
+        """The rank or ranks, for `repr`."""
+
+    @property
+    def n_parameters(self) -> int:
+        """How many numbers the model stores."""
+        return sum(math.prod(array.shape) for array in self._arrays())
+
+    @property
+    def compression_ratio(self) -> float:
+        """The tensor's cells per parameter."""
+        return math.prod(self.shape) / self.n_parameters
+
+    def to(self, backend: str, device: Any = None) -> Self:
+        """The same model with its arrays on another backend or device."""
+        target = Placement.named(backend, device)
+
+        def move(array: Array) -> Array:
+            if Placement.of(array) == target:
+                return array
+            return send_host_data(np.array(backend_of(array).to_host(array)), target)
+
+        return self._with(**{name: map_arrays(move, getattr(self, name)) for name in self._parts})
+
+    def __iter__(self) -> Iterator[Any]:
+        parts = (getattr(self, name) for name in self._parts)
+        return (list(part) if isinstance(part, tuple) else part for part in parts)
+
+    def __getitem__(self, index: int) -> Any:
+        return tuple(self)[index]
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __repr__(self) -> str:
+        sample = self._arrays()[-1]
+        text = f"shape={self.shape}, {self._size()}, backend={backend_of(sample).name!r}"
+        if self.info is not None and isinstance(self.info.relative_error, float):
+            text += f", relative_error={self.info.relative_error:.4g}, status={self.info.status!r}"
+        return f"{type(self).__name__}({text})"
+
+    @classmethod
+    def _of(cls, **fields: Any) -> Self:
+        """A model of arrays that need no checking or placing."""
+        model = object.__new__(cls)
+        vars(model).update(fields)
+        return model
+
+    def _with(self, **changes: Any) -> Self:
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return self._of(**fields | changes)
+
+    def _arrays(self) -> list[Array]:
+        arrays: list[Array] = []
+        map_arrays(arrays.append, tuple(getattr(self, name) for name in self._parts))
+        return arrays
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        sample = first_array(getattr(self, self._parts[0]))
+        return backend_of(sample).precision(sample)

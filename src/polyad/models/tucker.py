@@ -1,0 +1,101 @@
+"""The Tucker model."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from polyad.backend import Array, compiled, map_arrays, namespace
+from polyad.inputs.arrays import together
+from polyad.kernels.products import mode_products
+from polyad.kernels.svd import singular_values
+from polyad.models.model import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tucker(Model):
+    """A core multiplied by a factor along each mode. It unpacks as ``core, factors``.
+
+    Parameters
+    ----------
+    core : array (rank of mode 0, rank of mode 1, ...)
+    factors : sequence of arrays (size, rank)
+        One for each mode, or None for a mode that the core holds whole.
+
+    Examples
+    --------
+    >>> model = polyad.Tucker([[1.0, 2.0]], [[[1.0], [3.0]], None])
+    >>> model.to_tensor()
+    array([[1., 2.],
+           [3., 6.]])
+    """
+
+    core: Array
+    factors: Sequence[Array | None]
+
+    _parts = ("core", "factors")
+
+    def __post_init__(self) -> None:
+        given = {mode: factor for mode, factor in enumerate(self.factors) if factor is not None}
+        named = {f"the factor for mode {mode}": factor for mode, factor in given.items()}
+        core, *arrays = together({"core": self.core} | named)
+        order = len(self.factors)
+        if order < 2 or core.ndim < order:
+            raise ValueError(f"The core has {core.ndim} modes, but there are {order} factors.")
+        batch, ranks = tuple(core.shape[:-order]), core.shape[-order:]
+        factors = dict(zip(given, arrays, strict=True))
+        for mode, factor in factors.items():
+            if factor.ndim < 2 or (*factor.shape[:-2], factor.shape[-1]) != (*batch, ranks[mode]):
+                raise ValueError(
+                    f"The factor for mode {mode} has shape {tuple(factor.shape)}, which does not "
+                    f"match a core of shape {tuple(core.shape)} with {order} factors."
+                )
+        vars(self).update(core=core, factors=tuple(map(factors.get, range(order))))
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """The size of each mode of the core."""
+        return tuple(self.core.shape[-len(self.factors) :])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the tensor that is modelled, with any batch axes."""
+        pairs = zip(self.ranks, self.factors, strict=True)
+        sizes = (rank if factor is None else factor.shape[-2] for rank, factor in pairs)
+        return (*self.core.shape[: -len(self.factors)], *sizes)
+
+    @functools.cached_property
+    def mode_singular_values(self) -> tuple[Array, ...]:
+        """For each mode, the singular values of the model's unfolding, in falling order.
+
+        Those of the full HOSVD are the data's own.
+        """
+        with self._precision():
+            return _singular_values(self.core, tuple(self.factors))
+
+    def to_tensor(self) -> Array:
+        """The tensor that the model stands for, on the model's backend and device."""
+        with self._precision():
+            return _reconstruct(self.core, tuple(self.factors), self.shape)
+
+    def _size(self) -> str:
+        return f"ranks={self.ranks}"
+
+
+def _batched(core: Array, factors: tuple[Array | None, ...]) -> tuple[Array, tuple[Array, ...]]:
+    xp = namespace(core)
+    core = xp.reshape(core, (-1, *core.shape[-len(factors) :]))
+    return core, map_arrays(lambda factor: xp.reshape(factor, (-1, *factor.shape[-2:])), factors)
+
+
+@compiled
+def _reconstruct(core: Array, factors: tuple[Array | None, ...], shape: tuple[int, ...]) -> Array:
+    return namespace(core).reshape(mode_products(*_batched(core, factors)), shape)
+
+
+@compiled
+def _singular_values(core: Array, factors: tuple[Array | None, ...]) -> tuple[Array, ...]:
+    xp, batch = namespace(core), core.shape[: -len(factors)]
+    core, factors = _batched(core, factors)
+    core = mode_products(core, map_arrays(lambda factor: xp.linalg.qr(factor)[1], factors))
+    values = (singular_values(core, axis) for axis in range(len(factors)))
+    return tuple(xp.reshape(each, (*batch, -1)) for each in values)

@@ -1,0 +1,1 @@
+"""Algorithms: pure steps, and the one loop that runs them."""

@@ -1,0 +1,51 @@
+"""The batch axis, which holds every start of every tensor: ``tensors × starts`` rows.
+
+An array with a single row is shared by the whole batch, and is never copied out.
+"""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from polyad.backend import Array, compiled, first_array, map_arrays, namespace
+from polyad.kernels.arrays import send
+
+T = TypeVar("T")
+
+
+def take_starts(tree: T, rows: Array) -> T:
+    """Some rows of every array in `tree`."""
+    return _take(tree, send(rows, first_array(tree)) if isinstance(rows, np.ndarray) else rows)
+
+
+def for_each_start(tree: T, starts: int) -> T:
+    """Arrays that have a row per tensor, with that row repeated for each of its starts."""
+    return map_arrays(lambda a: a if a.shape[0] == 1 else _copies(a[:, None, ...], 1, starts), tree)
+
+
+def for_each_tensor(tree: T, tensors: int) -> T:
+    """Arrays that have a row per start, with all those rows repeated for each tensor."""
+    return map_arrays(lambda a: _copies(a[None, ...], 0, tensors), tree)
+
+
+def side_by_side(kinds: Sequence[T], tensors: int) -> T:
+    """Several batches of starts for the same tensors, as one."""
+
+    def join(*parts: Array) -> Array:
+        xp, shape = namespace(parts[0]), parts[0].shape[1:]
+        joined = xp.concat([xp.reshape(part, (tensors, -1, *shape)) for part in parts], axis=1)
+        return xp.reshape(joined, (-1, *shape))
+
+    return map_arrays(join, *kinds)
+
+
+@compiled
+def _take(tree: T, rows: Array) -> T:
+    return map_arrays(lambda a: a if a.shape[0] == 1 else namespace(a).take(a, rows, axis=0), tree)
+
+
+def _copies(array: Array, axis: int, count: int) -> Array:
+    xp = namespace(array)
+    shape = (*array.shape[:axis], count, *array.shape[axis + 1 :])
+    return xp.reshape(xp.broadcast_to(array, shape), (-1, *shape[2:]))

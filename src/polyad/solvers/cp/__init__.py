@@ -1,0 +1,1 @@
+"""CP (PARAFAC): a sum of rank-one components."""

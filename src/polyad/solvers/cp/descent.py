@@ -1,0 +1,55 @@
+"""From a batch of starts to local optima: sweeps first, then Gauss–Newton if they are slow."""
+
+import math
+
+from polyad.backend import Array, compiled, read
+from polyad.data.dense import Dense
+from polyad.kernels.plan import pass_nanoseconds
+from polyad.solvers.batch import for_each_start
+from polyad.solvers.cp import als, gauss_newton
+from polyad.solvers.cp.components import Factors
+from polyad.solvers.loop import Run, Settings, iterate
+from polyad.solvers.outcome import true_errors
+from polyad.solvers.stopping import Ledger
+
+
+def descend(
+    data: Dense, factors: Factors, settings: Settings, ledger: Ledger | None = None
+) -> tuple[Run, Array]:
+    """Run every start until it stops: the run, whose state is its factors, and the true errors."""
+    starts, rank, _ = factors[0].shape
+    data = for_each_start(data, starts // settings.rule.tensors)
+    one_pass = pass_nanoseconds(math.prod(data.shape), starts * rank)
+    sweeps = settings.max_iter
+    if settings.rule.tol > 0:
+        sweeps = min(sweeps, _sweeps_before_newton(data.shape, rank, starts))
+
+    run = Run.new(als.begin(factors), factors[0])
+    run = run._replace(ledger=ledger or run.ledger)
+    run = iterate(
+        als.sweep, data, run, settings._replace(max_iter=sweeps), 2 if one_pass > 2e5 else 4
+    )
+    factors = run.state.factors
+    if sweeps < settings.max_iter:
+        run = iterate(
+            gauss_newton.step, data, run._replace(state=gauss_newton.begin(factors)), settings
+        )
+        factors = run.state.point.factors
+    errors = _measure(data, factors, run.ledger.error, run.ledger.cancellation)
+    return run._replace(state=factors), read(errors)
+
+
+def _sweeps_before_newton(shape: tuple[int, ...], rank: int, starts: int) -> float:
+    """Sweep for as long as one Gauss–Newton iteration takes, and at least eight times."""
+    order = len(shape)
+    if rank == 1 or order == 2:
+        return math.inf
+    sweep = 2 * pass_nanoseconds(math.prod(shape), starts * rank) + 50_000 * order
+    newton = 40 * starts * order * rank**2 * (0.3 * rank + 2 * order) * (rank > 6)
+    ratio = newton / sweep
+    return math.inf if ratio > 100 else 4 * max(2, math.ceil(ratio / 4))
+
+
+@compiled
+def _measure(data: Dense, factors: Factors, estimates: Array, cancellation: Array) -> Array:
+    return true_errors(data, estimates, cancellation, lambda: data.cp_residual(factors))

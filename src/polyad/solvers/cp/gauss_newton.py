@@ -1,0 +1,98 @@
+"""Damped Gauss–Newton (Levenberg–Marquardt), which moves all factors at once.
+
+Each move is followed by one plain sweep. A straight move climbs the wall of a curved valley,
+and the sweep brings it back to the floor, which halves the iterations on hard problems.
+"""
+
+from typing import NamedTuple
+
+from polyad.backend import Array, compiled, map_arrays, namespace
+from polyad.data.dense import Dense
+from polyad.kernels.arrays import at_least, at_most, choose, full, precision, real, total
+from polyad.kernels.norm import inner
+from polyad.kernels.solve import row_gram
+from polyad.solvers.cp.components import Factors, cancellation
+from polyad.solvers.cp.newton_system import damped_move
+from polyad.solvers.stopping import Report
+
+_FIRST_DAMPING = 1e-2
+
+
+class Point(NamedTuple):
+    """A model, its error, and the residual of each mode's normal equations there."""
+
+    factors: Factors
+    residuals: Factors
+    error: Array
+
+
+class Trust(NamedTuple):
+    """The state of a batch of starts: the best point so far, and the move to try from it."""
+
+    point: Point
+    move: Factors
+    promised: Array
+    damping: Array
+
+
+@compiled
+def begin(factors: Factors) -> Trust:
+    """The state before the first iteration, which has no move yet and only measures the point."""
+    zeros = tuple(namespace(factor).zeros_like(factor) for factor in factors)
+    nothing = full(factors[0].shape[:1], 0, real(factors[0]))
+    return Trust(Point(factors, zeros, nothing), zeros, nothing, nothing + _FIRST_DAMPING)
+
+
+def step(data: Dense, state: Trust, count: int) -> tuple[Trust, Report]:
+    """Make `count` iterations."""
+    xp = namespace(state.damping)
+    gains = []
+    for _ in range(count):
+        point, gain, damping = _try_move(data, state)
+        grams = xp.stack([row_gram(factor) for factor in point.factors], axis=1)
+        move, promised = damped_move(point.factors, point.residuals, grams, damping)
+        promised = xp.abs(data.relative(promised)) + precision(grams).tiny
+        state = Trust(point, move, promised, damping)
+        gains.append(gain)
+    overlaps = xp.prod(grams, axis=1)
+    return state, Report(point.error, promised, cancellation(overlaps), xp.stack(gains, axis=1))
+
+
+def _try_move(data: Dense, state: Trust) -> tuple[Point, Array, Array]:
+    """The better of the two points, the gain, and the damping that the trial calls for."""
+    xp, limits = namespace(state.damping), precision(state.damping)
+    old = state.point
+    new, swept, blur = _settle(data, [f + m for f, m in zip(old.factors, state.move, strict=True)])
+
+    # The trapezoid rule on the gradients gives the digits that the difference of errors lacks.
+    ends = zip(old.factors, new.factors, old.residuals, new.residuals, strict=True)
+    gain = data.relative(total(inner(b - a, r + s) for a, b, r, s in ends))
+    difference = old.error - new.error
+    gain = at_most(at_least(gain, difference - blur), difference + blur)
+    gain = xp.where(state.promised == 0, xp.abs(swept), gain)
+    accepted = xp.isfinite(new.error) & (gain >= 0)
+    gain = xp.where(accepted, gain, 0.0)
+
+    agreement = at_most((gain + limits.tiny) / (state.promised + limits.tiny), 1.0)
+    change = xp.where(accepted, at_least(1 - (2 * agreement - 1) ** 3, 1 / 3), 4.0)
+    damping = at_most(at_least(state.damping * change, limits.eps**0.75), 1 / limits.eps)
+    return map_arrays(lambda a, b: choose(accepted, a, b), new, old), gain, damping
+
+
+def _settle(data: Dense, factors: list[Array]) -> tuple[Point, Array, Array]:
+    """The point one sweep on from `factors`, the sweep's gain, and its error's rounding."""
+    xp = namespace(data.energy)
+    modes = range(len(factors))
+    systems = data.equations(factors, [*modes, *modes[:-1]])
+    gains = []
+    for mode in modes:
+        last = next(systems)
+        residual = last.rhs - last.times(factors[mode])
+        change = last.solve(residual)
+        factors[mode] = factors[mode] + change
+        gains.append(inner(change, residual))
+    residuals = tuple(e.rhs - e.times(f) for e, f in zip([*systems, last], factors, strict=True))
+    error = data.relative(data.energy - inner(factors[-1], last.rhs + residuals[-1]))
+    squared_weights = inner(factors[-1], xp.linalg.diagonal(last.gram)[..., None] * factors[-1])
+    blur = 10 * precision(error).eps * (1 + data.relative(squared_weights))
+    return Point(tuple(factors), residuals, error), data.relative(total(gains)), blur

@@ -1,0 +1,56 @@
+"""Picking each tensor's best start, and keeping what is to be said of it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from polyad.backend import Array, branch, namespace
+from polyad.data.dense import Dense
+from polyad.kernels.arrays import at_least, precision
+from polyad.solvers.loop import Run
+from polyad.solvers.stopping import Rule, Status
+
+
+class Outcome(NamedTuple):
+    """How the best start of each tensor ended. Errors are squared and relative."""
+
+    error: Array
+    status: Array
+    iterations: Array
+    gains: Array
+    """``(tensors, iterations)``, NaN where no iteration ran."""
+    start_errors: Array
+    """``(tensors, starts)``"""
+
+
+def true_errors(
+    data: Dense, estimates: Array, cancellation: Array, residual: Callable[[], Array]
+) -> Array:
+    """`estimates` where cancellation has left them enough digits, else the measured residual."""
+    xp = namespace(estimates)
+    coarse = estimates < 100 * precision(estimates).eps ** 0.5 * cancellation
+    return branch(xp.any(coarse), lambda: data.relative(residual()), lambda: estimates)
+
+
+def best_starts(run: Run, errors: Array, rule: Rule) -> Array:
+    """The row of each tensor's best start. Of equal fits, a converged and clean one is best."""
+    xp = namespace(errors)
+    flaws = xp.where(run.ledger.status == Status.CONVERGED.value, 0, 1) + (
+        1 - 1 / run.ledger.cancellation
+    )
+    flaws = xp.where(xp.isfinite(flaws), flaws, 2)
+    score = (at_least(errors, 0.0) + 1e4 * rule.eps**2 + 1e-22) * (1 + 1e-6 * flaws)
+    score = xp.reshape(xp.where(xp.isnan(score), xp.inf, score), (rule.tensors, -1))
+    return xp.argmin(score, axis=1) + score.shape[1] * xp.arange(rule.tensors)
+
+
+def outcome(run: Run, errors: Array, rows: Array) -> Outcome:
+    """The outcome of the starts at `rows`."""
+    xp = namespace(errors)
+    ledger = run.ledger
+    diverging = ledger.growing & (ledger.status == Status.RUNNING.value)
+    status = xp.where(diverging, Status.DIVERGING.value, ledger.status)
+    gains = xp.concat(run.gains, axis=1)
+    chosen = (
+        xp.take(column, rows, axis=0) for column in (errors, status, ledger.iterations, gains)
+    )
+    return Outcome(*chosen, xp.reshape(errors, (rows.shape[0], -1)))

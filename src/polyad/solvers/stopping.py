@@ -1,0 +1,156 @@
+"""When a start has converged, is diverging, or cannot win.
+
+An error computed as ‖x‖² − 2⟨x, m⟩ + ‖m‖² is blind below √ε. So convergence is judged by what
+each step *gains*, which steps compute from gradients, free of that cancellation. All errors and
+gains here are squared, and relative to ‖x‖².
+"""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+from polyad.backend import Array, namespace
+
+
+class Status(enum.IntEnum):
+    """Where a start stands. One that is still running at the end has met `max_iter`."""
+
+    RUNNING = 0
+    CONVERGED = 1
+    DIVERGING = 2
+    DROPPED = 3
+
+
+class Report(NamedTuple):
+    """What a step says of each start."""
+
+    error: Array
+    pace: Array
+    """What an iteration gains at present."""
+    cancellation: Array
+    """How many times larger the components are than their sum; 1 if they do not cancel."""
+    gains: Array
+    """``(starts, iterations)``: what each iteration of the step gained."""
+
+
+class Ledger(NamedTuple):
+    """What is remembered of each start. Slow trends are read over ever longer windows."""
+
+    status: Array
+    iterations: Array
+    error: Array
+    pace: Array
+    cancellation: Array
+    window_end: Array
+    window_gain: Array
+    window_pace: Array
+    window_cancellation: Array
+    growing: Array
+    """Whether components cancel, and did so more and more over the last window."""
+
+    @classmethod
+    def new(cls, starts: int, dtype: np.dtype[np.floating]) -> "Ledger":
+        """The ledger of starts that have not moved yet."""
+        zero, none = np.zeros(starts, np.int32), np.full(starts, np.inf, dtype)
+        gain = np.zeros(starts, dtype)
+        return cls(zero, zero, none, none, none, zero + _WINDOW, gain, none, none, zero > 0)
+
+
+class Rule(NamedTuple):
+    """How to stop.
+
+    Attributes
+    ----------
+    tol
+        The share of the squared error that may be left to gain. With 0, nothing stops.
+    eps
+        The precision of the data.
+    tensors
+        The number of separate problems in the batch. Only starts of the same one compete.
+    consensus
+        Whether two starts that agree on the best error end the search.
+    """
+
+    tol: float
+    eps: float
+    tensors: int = 1
+    consensus: bool = False
+
+    def resolution(self, cancellation: Array) -> Array:
+        """The smallest difference between errors that means anything."""
+        return 10 * self.eps * cancellation
+
+
+CANCELLING = 10.0  # two components with a congruence of −0.9
+_WINDOW = 8
+_HORIZON = 50  # iterations in which a start, at its present pace, must be able to take the lead
+_GRACE = 14  # iterations before any start is dropped for that
+_DIVERGING_GAIN = 5e-5  # share of the error, gained in a window, that is not worth diverging for
+
+
+def judge(ledger: Ledger, report: Report, rule: Rule) -> Ledger:
+    """The ledger after a step. Starts that had already stopped keep their entries."""
+    xp = namespace(report.error)
+    running = ledger.status == Status.RUNNING.value
+    new = ledger._replace(
+        iterations=ledger.iterations + report.gains.shape[1],
+        error=xp.where(xp.isfinite(report.error), report.error, xp.inf),
+        pace=report.pace,
+        cancellation=report.cancellation,
+        window_gain=ledger.window_gain + xp.sum(report.gains, axis=1),
+    )
+    new = _verdict(ledger, new, rule)
+    ledger = Ledger(*(xp.where(running, a, b) for a, b in zip(new, ledger, strict=True)))
+    if rule.tol > 0 and ledger.status.shape[0] > rule.tensors:
+        ledger = _drop_losers(ledger, rule)
+    return ledger
+
+
+def _verdict(old: Ledger, new: Ledger, rule: Rule) -> Ledger:
+    xp = namespace(new.error)
+    visible = xp.maximum(new.error - rule.resolution(new.cancellation), 0)
+    rounding = max((20 * rule.eps) ** 2, 1e-24) * new.cancellation
+
+    # Sum the geometric series of gains to come. In a swamp it barely falls, and the sum is large.
+    decay = xp.maximum(1 - new.pace / (old.pace + rounding * rule.eps), 1e-3)
+    to_come = new.pace * xp.astype(new.iterations - old.iterations, decay.dtype) / decay
+    converged = to_come <= rule.tol * visible + rounding
+
+    closing = new.iterations >= old.window_end
+    converged |= closing & (new.pace >= old.window_pace) & (new.pace < 0.01 * rule.eps)
+    grew = new.cancellation > xp.maximum(1.05 * old.window_cancellation, CANCELLING)
+    spent = (new.window_gain < _DIVERGING_GAIN * visible) | (new.cancellation > rule.eps**-0.5)
+    growing = xp.where(closing, grew, old.growing)
+    diverging = growing & ((closing & spent) | (converged & (new.cancellation > 10 * CANCELLING)))
+
+    status = new.status
+    if rule.tol > 0:
+        status = xp.where(converged, Status.CONVERGED.value, status)
+        status = xp.where(diverging, Status.DIVERGING.value, status)
+    return new._replace(
+        status=xp.where(xp.isinf(new.error), Status.DROPPED.value, status),
+        window_end=xp.where(closing, new.iterations * 9 // 8 + _WINDOW, old.window_end),
+        window_gain=xp.where(closing, 0, new.window_gain),
+        window_pace=xp.where(closing, new.pace, old.window_pace),
+        window_cancellation=xp.where(closing, new.cancellation, old.window_cancellation),
+        growing=growing,
+    )
+
+
+def _drop_losers(ledger: Ledger, rule: Rule) -> Ledger:
+    xp = namespace(ledger.error)
+    status, iterations, error, pace, cancellation = (
+        xp.reshape(column, (rule.tensors, -1)) for column in ledger[:5]
+    )
+    best = xp.min(error, axis=1, keepdims=True)
+    margin = rule.resolution(cancellation)
+    losing = (iterations >= _GRACE) & (error - _HORIZON * pace > best + margin)
+
+    converged = status == Status.CONVERGED.value
+    losing |= xp.any(converged & (error < margin), axis=1, keepdims=True)  # an exact fit
+    if rule.consensus:
+        leading = converged & (error <= best * (1 + 1e-6) + margin)
+        losing |= xp.sum(leading, axis=1, keepdims=True) > 1
+    status = xp.where(losing & (status == Status.RUNNING.value), Status.DROPPED.value, status)
+    return ledger._replace(status=xp.reshape(status, (-1,)))

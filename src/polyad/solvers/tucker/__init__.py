@@ -1,0 +1,1 @@
+"""Tucker: a small core, and a basis for each mode."""

@@ -1,0 +1,101 @@
+"""A small HOSVD whose error is within a bound.
+
+Each mode first gives up an equal share of the allowed error, which is safe but wasteful. The
+core then shows the exact error of every smaller choice of ranks, and the cheapest is taken.
+"""
+
+import math
+
+import numpy as np
+
+from polyad.backend import Array, Placement, compiled, namespace, read
+from polyad.data.dense import Dense
+from polyad.kernels.arrays import precision, product, section, total
+from polyad.kernels.svd import Spectrum
+from polyad.solvers.tucker.hosvd import Projection, mode_order, only, relative_error
+
+
+def truncate_within(data: Dense, max_error: float) -> Projection:
+    """A projection whose measured relative error is at most `max_error`."""
+    eps = precision(data.energy).eps
+    bound = max_error**2 * (1 - eps**0.5)
+    for allowed in bound * (1 - eps**0.5), bound / 2, 0.0:  # rounding seldom spoils the first
+        model = _truncate(data, allowed)
+        error = read(relative_error(data, model)).max()
+        if error <= bound:
+            return model
+    raise ValueError(
+        f"max_error={max_error:g} is below the rounding error of {precision(data.values).host} "
+        f"data, {math.sqrt(error):.1e} here. Raise it, or use double precision."
+    )
+
+
+def _truncate(data: Dense, allowed: float) -> Projection:
+    order = len(data.shape)
+    share = allowed / order
+    bases: list[Array | None] = [None] * order
+    left = np.full(data.energy.shape, allowed, np.finfo(precision(data.energy).host).dtype)
+    for mode in mode_order(data.shape, data.shape):
+        vectors, tails = _spectrum(data, mode, fine=share < 1e3 * precision(data.energy).eps)
+        tails = np.pad(read(tails), ((0, 0), (0, 1)))
+        rank = max(1, int((tails > share).sum(axis=1).max()))
+        left -= tails[:, rank]
+        bases[mode], data = _keep(data, mode, vectors, rank)
+    sizes = tuple(basis.shape[2] for basis in bases if basis is not None)
+    cheapest = np.unravel_index(read(_cheapest(data, left, sizes)), data.shape)
+    return _trim(Projection(data, tuple(bases)), tuple(int(last) + 1 for last in cheapest))
+
+
+@compiled
+def _spectrum(data: Dense, mode: int, fine: bool) -> Spectrum:
+    """All of a mode's singular vectors, and the error of cutting them off before each."""
+    size = data.shape[mode]
+    rank = min(size, math.prod(data.shape) // size)
+    xp = namespace(data.energy)
+    hidden = (lambda energies: xp.all(energies >= 0)) if fine else None
+    vectors, energies = data.leading_vectors(mode, rank, hidden)
+    return Spectrum(vectors, data.relative(_tails(energies, 1).mT).mT)
+
+
+@compiled
+def _keep(data: Dense, mode: int, vectors: Array, rank: int) -> tuple[Array, Dense]:
+    basis = vectors[:, :rank, :]
+    return basis, data.project(only(mode, basis, len(data.shape)))
+
+
+@compiled
+def _cheapest(core: Dense, allowed: Array, sizes: tuple[int, ...]) -> Array:
+    """The flat index of the last cell of the smallest corner that cuts off at most `allowed`."""
+    xp, order = namespace(core.energy), len(sizes)
+    batch = (slice(None), *[None] * order)
+    squares = xp.abs(core.in_mode_order()) ** 2 / (core.energy + precision(core.energy).tiny)[batch]
+    # A corner cuts off all that is past it along an axis and within it along the earlier ones.
+    cut = []
+    for axis in range(1, order + 1):
+        later = tuple(range(axis + 1, order + 1))
+        slices = xp.sum(squares, axis=later, keepdims=True) if later else squares
+        past = section(_tails(slices, axis), axis, slice(1, None))
+        cut.append(xp.concat([past, xp.zeros_like(section(slices, axis, slice(0, 1)))], axis=axis))
+        if later:
+            squares = xp.cumulative_sum(squares, axis=axis)
+    place = Placement.of(core.energy)
+    allowed = xp.asarray(allowed, device=place.device)
+    fits = xp.all(total(cut) <= xp.where(allowed > 0, allowed, 0.0)[batch], axis=0)
+    counts = (xp.arange(1, r + 1, dtype=squares.dtype, device=place.device) for r in core.shape)
+    ranks = [xp.reshape(r, (-1, *[1] * (order - 1 - mode))) for mode, r in enumerate(counts)]
+    parameters = product(ranks) + total(r * size for r, size in zip(ranks, sizes, strict=True))
+    return xp.argmin(xp.where(fits, parameters, xp.inf))
+
+
+@compiled
+def _trim(model: Projection, ranks: tuple[int, ...]) -> Projection:
+    core, bases = model
+    values = core.values[(slice(None), *(slice(0, rank) for rank in core.by_axis(ranks)))]
+    kept = tuple(b if b is None else b[:, :r, :] for b, r in zip(bases, ranks, strict=True))
+    return Projection(core._replace(values=values), kept)
+
+
+def _tails(values: Array, axis: int) -> Array:
+    """Sums from each entry to the end, added from the small end to keep their digits."""
+    xp = namespace(values)
+    return xp.flip(xp.cumulative_sum(xp.flip(values, axis=axis), axis=axis), axis=axis)
