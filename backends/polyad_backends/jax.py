@@ -18,6 +18,44 @@ def _squared_norm(x: jax.Array) -> jax.Array:
     return jnp.sum((x.conj() * x).real, axis=range(1, x.ndim))
 
 
+def _contract(view: jax.Array, rows: jax.Array) -> Array:
+    # XLA would carry out a transposition of the tensor, where it should fold it into the product.
+    if view.shape[3] == 1:
+        return (view[..., 0] @ rows.mT).mT[..., None]
+    return jnp.einsum("zcw,zbwa->zcba", rows, view)
+
+
+def _gram(view: jax.Array) -> Array:
+    return jnp.einsum("zbia,zbja->zij", view, view.conj())
+
+
+@dataclass(frozen=True)
+class _Reshaped:
+    """An array that takes its new shape only inside compiled code, since elsewhere JAX copies."""
+
+    array: jax.Array
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> Any:
+        return self.array.dtype
+
+    @property
+    def device(self) -> Any:
+        return self.array.device
+
+
+jax.tree_util.register_dataclass(_Reshaped, data_fields=["array"], meta_fields=["shape"])
+
+
+def _view(x: jax.Array, shape: tuple[int, ...]) -> Array:
+    return x.reshape(shape) if _is_traced(x) else _Reshaped(x, shape)
+
+
+def _is_traced(x: Array) -> bool:
+    return isinstance(x, jax.core.Tracer)
+
+
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Static:
@@ -31,10 +69,12 @@ def _sealed(tree: Any) -> Any:
 
 
 def _opened(tree: Any) -> Any:
-    def is_static(x: Any) -> bool:
-        return isinstance(x, _Static)
+    def content(x: Any) -> Any:
+        if isinstance(x, _Reshaped):
+            return x.array.reshape(x.shape)
+        return x.value if isinstance(x, _Static) else x
 
-    return jax.tree.map(lambda x: x.value if is_static(x) else x, tree, is_leaf=is_static)
+    return jax.tree.map(content, tree, is_leaf=lambda x: isinstance(x, _Static | _Reshaped))
 
 
 @functools.cache
@@ -89,17 +129,18 @@ def _from_host(x: np.ndarray, device: Any) -> Array:
 BACKEND = Backend(
     name="jax",
     xp=jnp,
-    array_type=jax.Array,
-    kernels={"norm": _squared_norm},
+    array_type=(jax.Array, _Reshaped),
+    kernels={"gram": _gram, "mttkrp": _contract, "norm": _squared_norm},
     find_device=_find_device,
     from_host=_from_host,
     to_host=np.asarray,
+    view=_view,
     precision=_precision,
     compiler=Compiler(
         jit=_jit,
         cond=_cond,
         while_loop=_while_loop,
-        is_traced=lambda x: isinstance(x, jax.core.Tracer),
+        is_traced=_is_traced,
     ),
     fast_batched_product=False,
 )

@@ -1,22 +1,56 @@
 """NumPy. On small arrays its calls cost more than their arithmetic, so these make fewer."""
 
 import functools
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from polyad.backend import Array, Backend
+from polyad.kernels.arrays import precision
 from polyad.kernels.mttkrp import contract
-from polyad.kernels.solve import regularised
 
-_identity = functools.lru_cache(maxsize=8)(np.eye)
+# NumPy, with methods in place of the functions that only wrap them.
+xp = ModuleType("numpy")
+vars(xp).update(
+    vars(np),
+    reshape=lambda x, shape: x.reshape(shape),
+    permute_dims=lambda x, axes: x.transpose(axes),
+    flip=lambda x, axis: x[(slice(None),) * axis + (slice(None, None, -1),)],
+    all=lambda x, **options: x.all(**options),
+    any=lambda x, **options: x.any(**options),
+    max=lambda x, **options: x.max(**options),
+    min=lambda x, **options: x.min(**options),
+    sum=lambda x, **options: x.sum(**options),
+)
+
+
+@functools.lru_cache(maxsize=8)
+def _regularisers(rank: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    identity = np.eye(rank, dtype=dtype)
+    limits = precision(identity)
+    return 1 + identity * limits.ridge, identity * limits.tiny
+
+
+@functools.cache
+def _cholesky_solver(dtype: np.dtype[Any]) -> Any:
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs("posv", dtype=dtype)
 
 
 def _solve(gram: Array, rhs: Array) -> Array:
-    rank = gram.shape[-1]
-    gram = regularised(gram, _identity(rank, dtype=gram.dtype))
+    rank, columns = rhs.shape[-2:]
+    scale, shift = _regularisers(rank, gram.dtype)
+    gram = gram * scale
+    gram += shift
+    # SciPy has its own BLAS threads, which fight NumPy's: keep to sizes that use only one.
+    if gram.shape[:-2] == (1,) and rank * columns < 1000 and rank < 64:
+        _, solution, failed = _cholesky_solver(gram.dtype)(gram[0], rhs[0], True)
+        if not failed:
+            return solution[None].copy()  # in C order, like the arrays that it will meet
     # LAPACK's triangular solves are much slower than a product once there are many columns.
-    return np.linalg.inv(gram) @ rhs if rhs.shape[-1] > 2 * rank else np.linalg.solve(gram, rhs)
+    return np.linalg.inv(gram) @ rhs if columns > 2 * rank else np.linalg.solve(gram, rhs)
 
 
 def _inner(a: Array, b: Array) -> Array:
@@ -25,9 +59,12 @@ def _inner(a: Array, b: Array) -> Array:
 
 def _contract(view: Array, rows: Array) -> Array:
     _, before, within, after = view.shape
-    if after == 1 and within > before:  # OpenBLAS is faster with the tensor on the left
-        return (view[..., 0] @ rows.mT).mT[..., None]
-    return contract.__wrapped__(view, rows)  # type: ignore[attr-defined]
+    if view.size < 2**18 or rows.shape[1] > 32 or (within < 1024 and 1 in (before, after)):
+        return contract.__wrapped__(view, rows)  # type: ignore[attr-defined]
+    # With few columns OpenBLAS is faster with the tensor on the left, even after a transposition.
+    if after == 1:
+        return np.ascontiguousarray((view[..., 0] @ rows.mT).mT)[..., None]
+    return np.ascontiguousarray((view.mT @ rows.mT[:, None]).mT).transpose(0, 2, 1, 3)
 
 
 def _find_device(device: Any) -> str:
@@ -41,7 +78,7 @@ def _find_device(device: Any) -> str:
 
 BACKEND = Backend(
     name="numpy",
-    xp=np,
+    xp=xp,
     array_type=(np.ndarray, np.generic),
     kernels={"inner": _inner, "mttkrp": _contract, "solve": _solve},
     find_device=_find_device,

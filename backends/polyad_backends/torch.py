@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from polyad.backend import Array, Backend
-from polyad.kernels.arrays import eye, total
+from polyad.kernels.arrays import total
 from polyad.kernels.norm import split_into_runs
-from polyad.kernels.solve import regularised
 from polyad_backends.switches import SharedContext
 
 
@@ -26,13 +25,11 @@ def _inner(a: Tensor, b: Tensor) -> Tensor:
     return (a.conj() * b).flatten(1).sum(1).real
 
 
-def _solve(gram: Tensor, rhs: Tensor) -> Array:
+def _solve_square(matrix: Tensor, rhs: Tensor) -> Array:
     # The `_ex` forms do not wait for the device to report on singularity.
-    rank = gram.shape[-1]
-    gram = regularised(gram, eye(rank, gram))
-    if rhs.shape[-1] > 2 * rank:
-        return torch.linalg.inv_ex(gram)[0] @ rhs
-    return torch.linalg.solve_ex(gram, rhs.expand(*gram.shape[:-1], -1))[0]
+    if rhs.shape[-1] > 2 * rhs.shape[-2]:
+        return torch.linalg.inv_ex(matrix)[0] @ rhs
+    return torch.linalg.solve_ex(matrix, rhs)[0]
 
 
 def _svd(matrices: Tensor) -> Array:
@@ -92,7 +89,7 @@ BACKEND = Backend(
     name="torch",
     xp=xp,
     array_type=Tensor,
-    kernels={"inner": _inner, "norm": _squared_norm, "solve": _solve, "svd": _svd},
+    kernels={"inner": _inner, "lu": _solve_square, "norm": _squared_norm, "svd": _svd},
     find_device=_find_device,
     from_host=_from_host,
     to_host=_to_host,

@@ -89,7 +89,7 @@ def tucker(
         ``"auto"`` is the HOSVD, sketched where that is cheaper; ``"svd"`` is the HOSVD;
         ``"random"``; or a ``(core, factors)`` model.
     tol
-        Stop when less than this share of the squared error is left to gain (default 1e-5).
+        Stop when less than this share of the squared error is left to gain (default 1e-4).
         With 0, run exactly `max_iter` sweeps.
     max_iter
         The most sweeps to run (default 500).

@@ -19,7 +19,8 @@ def kernel(name: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     def decorate(portable: Callable[P, T]) -> Callable[P, T]:
         @functools.wraps(portable)
         def dispatch(*args: P.args, **kwargs: P.kwargs) -> T:
-            return cast("T", backend_of(args[0]).kernels.get(name, portable)(*args, **kwargs))
+            chosen: Callable[P, T] = backend_of(args[0]).kernels.get(name, portable)
+            return chosen(*args, **kwargs)
 
         return dispatch
 
@@ -93,7 +94,7 @@ def map_arrays(function: Callable[..., Any], tree: T, *others: Any) -> T:
 
 def first_array(tree: Any) -> Array:
     """The first array in nested tuples, or None."""
-    if not isinstance(tree, tuple):
+    if not isinstance(tree, tuple | list):
         return tree if is_array(tree) else None
     for part in tree:
         if (found := first_array(part)) is not None:

@@ -12,7 +12,7 @@ Array: TypeAlias = Any
 Device: TypeAlias = Any
 DType: TypeAlias = Any
 
-KERNELS = frozenset({"eig", "gram", "inner", "mttkrp", "norm", "solve", "svd"})
+KERNELS = frozenset({"eig", "gram", "inner", "lu", "mttkrp", "norm", "solve", "svd"})
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Backend:
         The class of its arrays.
     kernels
         Replacements for the portable kernels, by name: ``"eig"``, ``"gram"``, ``"inner"``,
-        ``"mttkrp"``, ``"norm"``, ``"solve"`` and ``"svd"``.
+        ``"lu"``, ``"mttkrp"``, ``"norm"``, ``"solve"`` and ``"svd"``.
     find_device
         Turns a device's name (None for the default) into the device, or says what is wrong.
     from_host, to_host
@@ -51,6 +51,9 @@ class Backend:
         Whether an array's values can be read without waiting for a device.
     strides, contiguous
         An array's strides, and its C-ordered form (a copy only if needed).
+    view
+        A contiguous array in another shape, without a copy, for use in compiled functions.
+        The default is ``xp.reshape``.
     precision
         A context in which arrays like the given one are computed at their full precision.
     compiler
@@ -69,6 +72,7 @@ class Backend:
     on_host: Callable[[Array], bool] = lambda x: False
     strides: Callable[[Array], Sequence[int]] = lambda x: range(x.ndim, 0, -1)
     contiguous: Callable[[Array], Array] = lambda x: x
+    view: Callable[[Array, tuple[int, ...]], Array] | None = None
     precision: Callable[[Array], AbstractContextManager[Any]] = lambda x: contextlib.nullcontext()
     compiler: Compiler | None = None
     fast_batched_product: bool = True

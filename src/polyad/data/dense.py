@@ -52,13 +52,10 @@ class Dense(NamedTuple):
         """
         mode_at = self.by_axis(range(len(self.axes)))
         sides = mttkrps(self.values, lambda a: factors[mode_at[a]], [self.axes[m] for m in modes])
-        grams: dict[int, Array] = {}
+        grams = {m: row_gram(factor) for m, factor in enumerate(factors) if m != modes[0]}
         for mode, rhs in zip(modes, sides, strict=True):
-            grams.pop(mode, None)
-            for other, factor in enumerate(factors):
-                if other != mode and other not in grams:
-                    grams[other] = row_gram(factor)
-            yield Equations(product(grams.values()), rhs)
+            yield Equations(product([gram for m, gram in grams.items() if m != mode]), rhs)
+            grams[mode] = row_gram(factors[mode])
 
     def project(self, bases: Sequence[Array | None]) -> "Dense":
         """The coordinates in the orthonormal rows ``(batch, rank, size)`` given for some modes."""
@@ -70,10 +67,14 @@ class Dense(NamedTuple):
         return self._replace(lost=at_least(self.energy - squared_norm(self.values), 0.0))
 
     def leading_vectors(
-        self, mode: int, rank: int, hidden: Callable[[Array], Array] | None = None
+        self,
+        mode: int,
+        rank: int,
+        hidden: Callable[[Array], Array] | None = None,
+        guess: Array | None = None,
     ) -> Spectrum:
         """The leading singular vectors of a mode's unfolding."""
-        return leading_vectors(self.values, self.axes[mode], rank, hidden)
+        return leading_vectors(self.values, self.axes[mode], rank, hidden, guess)
 
     def cp_residual(self, factors: Sequence[Array]) -> Array:
         """‖x − model‖² of a CP model, to full precision."""

@@ -35,7 +35,7 @@ def as_array(x: Any, name: str) -> Array:
 def send_host_data(x: np.ndarray, placement: Placement | None = None) -> Array:
     """A floating NumPy array on the current backend, in double precision if the device has it."""
     backend, device = placement = placement or current_placement()
-    if backend.xp is np:
+    if backend is backend_of(x):
         return x
     # A compiler turns 64-bit types on for the data that needs them.
     if precision(x).eps < 1e-10 and not backend.compiler and not _has_double(placement):

@@ -85,7 +85,8 @@ def in_memory_order(x: Array, batch_dims: int) -> tuple[Array, tuple[int, ...]]:
     if modes != sorted(modes):
         x = xp.permute_dims(x, (*range(batch_dims), *(batch_dims + mode for mode in modes)))
     shape = (math.prod(x.shape[:batch_dims]), *x.shape[batch_dims:])
-    return xp.reshape(backend.contiguous(x), shape), tuple(map(modes.index, range(len(modes))))
+    view = backend.view or xp.reshape
+    return view(backend.contiguous(x), shape), tuple(map(modes.index, range(len(modes))))
 
 
 def in_safe_range(values: Array) -> tuple[Array, Array, Array | None]:

@@ -16,6 +16,8 @@ class Precision(NamedTuple):
     eps: float
     tiny: float
     """Added to a divisor, it turns 0/0 into 0, and its reciprocal does not overflow."""
+    ridge: float
+    """The least share by which to raise a Gram matrix's diagonal so that it can be solved."""
     real: DType
     host: np.dtype[Any]
     is_complex: bool
@@ -27,19 +29,20 @@ _precisions: dict[tuple[type, DType], Precision] = {}
 def precision(x: Array) -> Precision:
     """The precision of `x`."""
     key = type(x), x.dtype
-    if key not in _precisions:
+    if (known := _precisions.get(key)) is None:
         xp = namespace(x)
         is_complex = xp.isdtype(x.dtype, "complex floating")
         double = x.dtype in (xp.float64, xp.complex128)
         limits = np.finfo(np.float64 if double else np.float32)
-        _precisions[key] = Precision(
+        known = _precisions[key] = Precision(
             eps=float(limits.eps),
             tiny=float(limits.smallest_normal / limits.eps),
+            ridge=float(limits.eps) ** 0.75,
             real=xp.float64 if double else xp.float32,
             host=np.result_type(limits.dtype, np.complex64 if is_complex else np.float32),
             is_complex=is_complex,
         )
-    return _precisions[key]
+    return known
 
 
 def conj(x: Array) -> Array:
@@ -85,6 +88,12 @@ def at_least(x: Array, floor: Array) -> Array:
 def at_most(x: Array, ceiling: Array) -> Array:
     """The elementwise minimum."""
     return namespace(x).where(x > ceiling, ceiling, x)
+
+
+def nearest_within(estimate: Array, measured: Array, blur: Array) -> Array:
+    """`estimate`, as far as it agrees with a value that was measured to within `blur`."""
+    xp = namespace(estimate)
+    return xp.minimum(xp.maximum(estimate, measured - blur), measured + blur)
 
 
 def choose(flags: Array, if_true: Array, if_false: Array) -> Array:

@@ -1,6 +1,5 @@
 """The matricised tensor times Khatri–Rao product, without unfolding or the whole product."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 from polyad.backend import Array, backend_of, kernel, namespace
@@ -16,19 +15,20 @@ def mttkrps(tensor: Array, factor: Callable[[int], Array], axes: Sequence[int]) 
     After each result the caller may change the factor of that axis, and of no other.
     """
     xp = namespace(tensor)
-    shape = tuple(tensor.shape[1:])
+    batch, shape = tensor.shape[0], tuple(tensor.shape[1:])
     starts, rank, _ = factor(0 if axes[0] else 1).shape
     inner_runs = backend_of(tensor).fast_batched_product
-    for start, stop, serves in plan_passes(shape, tuple(axes), starts * rank, inner_runs):
+    passes = plan_passes(shape, tuple(axes), starts * rank, inner_runs)
+    views = {run: around(tensor, *run) for run in {step[:2] for step in passes}}
+    for start, stop, serves in passes:
         rows = conj(khatri_rao([factor(axis) for axis in range(start, stop)]))
-        rows = xp.reshape(rows, (tensor.shape[0], -1, rows.shape[-1]))
-        partial = contract(around(tensor, start, stop), rows)
+        partial = contract(views[start, stop], xp.reshape(rows, (batch, -1, rows.shape[-1])))
         partial = xp.reshape(partial, (starts, rank, *shape[:start], *shape[stop:]))
         kept = [*range(start), *range(stop, len(shape))]
         del rows
         for axis in serves:
             others = [None if other == axis else factor(other) for other in kept]
-            yield contract_components(partial, others)
+            yield contract_components(partial, others) if len(kept) > 1 else partial
         del partial  # or two would be alive during the next pass
 
 
@@ -52,13 +52,15 @@ def contract_components(partial: Array, factors: Sequence[Array | None]) -> Arra
     `partial` is ``(starts, rank, *sizes)``, and `factors` has None for the axis to keep.
     """
     xp = namespace(partial)
-    starts, rank, *sizes = partial.shape
-    keep = next(axis for axis, rows in enumerate(factors) if rows is None)
-    before, after = factors[:keep], factors[keep + 1 :]
-    if after:
-        matrices = xp.reshape(partial, (starts, rank, -1, math.prod(sizes[keep + 1 :])))
-        partial = (matrices @ conj(khatri_rao(after))[..., None])[..., 0]
-    if before:
-        matrices = xp.reshape(partial, (starts, rank, -1, sizes[keep]))
-        partial = (conj(khatri_rao(before))[..., None, :] @ matrices)[..., 0, :]
+    keep = [rows is None for rows in factors].index(True)
+    if after := factors[keep + 1 :]:
+        vectors = conj(khatri_rao(after))[..., None]
+        if partial.ndim > 4:
+            partial = xp.reshape(partial, (*partial.shape[:2], -1, vectors.shape[2]))
+        partial = (partial @ vectors)[..., 0]
+    if before := factors[:keep]:
+        vectors = conj(khatri_rao(before))[..., None, :]
+        if partial.ndim != 4:
+            partial = xp.reshape(partial, (*partial.shape[:2], vectors.shape[3], -1))
+        partial = (vectors @ partial)[..., 0, :]
     return partial

@@ -1,6 +1,5 @@
 """Products of tensors with matrices, on views where the layout allows."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -43,13 +42,11 @@ def mode_products(tensor: Array, matrices: Sequence[Array | None]) -> Array:
 
 def khatri_rao(factors: Sequence[Array]) -> Array:
     """The Kronecker product of matching rows: ``(..., rank, product of the sizes)``."""
-    xp = namespace(factors[0])
-
-    def pair(a: Array, b: Array) -> Array:
-        outer = a[..., :, None] * b[..., None, :]
-        return xp.reshape(outer, (*outer.shape[:-2], -1))
-
-    return functools.reduce(pair, factors)
+    result = factors[0]
+    for factor in factors[1:]:
+        outer = result[..., None] * factor[..., None, :]
+        result = namespace(outer).reshape(outer, (*outer.shape[:-2], -1))
+    return result
 
 
 def sum_of_outer_products(factors: Sequence[Array]) -> Array:

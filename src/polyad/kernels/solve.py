@@ -16,13 +16,14 @@ def solve(gram: Array, rhs: Array) -> Array:
     The result is finite even where `gram` is singular. Solve for a correction to the current
     answer, and the regularisation leaves no bias.
     """
-    return namespace(gram).linalg.solve(regularised(gram, eye(gram.shape[-1], gram)), rhs)
-
-
-def regularised(gram: Array, identity: Array) -> Array:
-    """`gram` with its diagonal raised just enough, relative to itself, to make it regular."""
     limits = precision(gram)
-    return gram + identity * (gram * limits.eps**0.75 + limits.tiny)
+    return solve_square(gram + eye(gram.shape[-1], gram) * (gram * limits.ridge + limits.tiny), rhs)
+
+
+@kernel("lu")
+def solve_square(matrix: Array, rhs: Array) -> Array:
+    """Solve ``matrix @ x = rhs`` for a batch of regular matrices."""
+    return namespace(matrix).linalg.solve(matrix, rhs)
 
 
 @kernel("eig")

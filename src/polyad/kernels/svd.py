@@ -5,48 +5,56 @@ matter, a second Gram matrix, of the data rotated by the first one's eigenvector
 as a QR factorisation would, in matrix products alone.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from polyad.backend import Array, branch, kernel, namespace
 from polyad.kernels.arrays import at_least, conj, full, precision, real, section, total
-from polyad.kernels.norm import row_phases
 from polyad.kernels.products import around, blocks
+
+_TINY = 1500  # cells, up to which one call of the SVD is the quickest route
 
 
 class Spectrum(NamedTuple):
-    """Singular vectors as orthonormal rows ``(batch, rank, size)``, and all squared values."""
+    """Singular vectors as orthonormal rows ``(batch, rank, size)``, and their squared values."""
 
     vectors: Array
     energies: Array
 
 
 def leading_vectors(
-    tensor: Array, axis: int, rank: int, hidden: Callable[[Array], Array] | None = None
+    tensor: Array,
+    axis: int,
+    rank: int,
+    hidden: Callable[[Array], Array] | None = None,
+    guess: Array | None = None,
 ) -> Spectrum:
     """The `rank` leading left singular vectors of the unfolding along `axis`.
 
     ``hidden(energies)`` says whether values that a Gram matrix cannot resolve matter; the
-    default never asks. A rank above the unfolding's is completed with orthonormal vectors.
+    default never asks. With `guess`, `rank` rows to improve on, a large eigenproblem is solved
+    only roughly. A rank above the unfolding's is completed with orthonormal vectors.
     """
     view = around(tensor, axis, axis + 1)
-    batch, before, size, after = view.shape
+    _, before, size, after = view.shape
+    if size * before * after <= _TINY and rank <= min(size, before * after):
+        u, s, _ = svd(_unfolding(view))
+        return Spectrum(u[..., :rank].mT, s * s)
     if size <= before * after:
-        vectors, energies = _spectrum(view, hidden)
-        vectors = vectors[:, :rank, :]
+        vectors, energies = _spectrum(view, rank, hidden, guess)
     else:
-        xp = namespace(view)
-        flipped = xp.reshape(xp.permute_dims(view, (0, 1, 3, 2)), (batch, -1, size))
-        right, energies = _spectrum(flipped[:, None, ...], hidden)
-        vectors = orthonormal_rows(conj(right[:, : min(rank, right.shape[1]), :]) @ flipped, rank)
-    return Spectrum(vectors / row_phases(vectors), energies)
+        flipped = _unfolding(view).mT
+        guess = None if guess is None else conj(guess) @ flipped.mT
+        right, energies = _spectrum(flipped[:, None, ...], min(rank, before * after), hidden, guess)
+        vectors = orthonormal_rows(conj(right) @ flipped, rank)
+    return Spectrum(vectors, energies)
 
 
 def singular_values(tensor: Array, axis: int) -> Array:
     """The singular values of the unfolding along `axis`, as many as that axis is long."""
     xp, (batch, size) = namespace(tensor), (tensor.shape[0], tensor.shape[axis + 1])
-    view = xp.permute_dims(around(tensor, axis, axis + 1), (0, 2, 1, 3))
-    values = xp.linalg.svdvals(xp.reshape(view, (batch, size, -1)))
+    values = xp.linalg.svdvals(_unfolding(around(tensor, axis, axis + 1)))
     return xp.concat([values, full((batch, size - values.shape[1]), 0, values)], axis=1)
 
 
@@ -82,26 +90,59 @@ def gram(view: Array) -> Array:
     _, before, _, after = view.shape
     if precision(view).is_complex or min(before, after) > 1:  # these need a copy
         return total(block @ conj(block).mT for block in _column_blocks(view))
-    unfolding = view[:, 0, ...] if before == 1 else view[..., 0].mT
+    unfolding = _unfolding(view)
     return unfolding @ unfolding.mT
 
 
+def _unfolding(view: Array) -> Array:
+    """The matrices ``(batch, size, before × after)``: a view along an outer axis, else a copy."""
+    xp, (batch, _, size, after) = namespace(view), view.shape
+    if after == 1:
+        return view[..., 0].mT
+    return xp.reshape(xp.permute_dims(view, (0, 2, 1, 3)), (batch, size, -1))
+
+
 def _column_blocks(view: Array) -> Iterator[Array]:
-    xp = namespace(view)
-    batch, before, size, after = view.shape
-    axis = 1 if before >= min(after, 32) else 3
-    for part in blocks(view.shape[axis], batch * before * size * after):
-        block = xp.permute_dims(section(view, axis, part), (0, 2, 1, 3))
-        yield xp.reshape(block, (batch, size, -1))
+    axis = 1 if view.shape[1] >= min(view.shape[3], 32) else 3
+    parts = blocks(view.shape[axis], math.prod(view.shape))
+    return (_unfolding(section(view, axis, part)) for part in parts)
 
 
-def _spectrum(view: Array, hidden: Callable[[Array], Array] | None) -> Spectrum:
-    xp = namespace(view)
-    values, vectors = xp.linalg.eigh(gram(view))
-    coarse = Spectrum(xp.flip(vectors.mT, axis=1), at_least(xp.flip(values, axis=1), 0.0))
+def _spectrum(
+    view: Array, rank: int, hidden: Callable[[Array], Array] | None, guess: Array | None
+) -> Spectrum:
+    """`rank` vectors, and every energy unless there is a guess."""
+    matrix = gram(view)
+    rough = guess is not None and matrix.shape[1] >= max(6 * rank, 64)
+    coarse = _krylov(matrix, guess) if rough else _eigen(matrix)
+
+    def cut(spectrum: Spectrum) -> Spectrum:
+        return Spectrum(spectrum.vectors[:, :rank, :], spectrum.energies[:, : coarse[1].shape[1]])
+
+    def refined() -> Spectrum:
+        return cut(_refined(view, (_eigen(matrix) if rough else coarse).vectors))
+
     if hidden is None:
-        return coarse
-    return branch(hidden(coarse.energies), lambda: _refined(view, coarse.vectors), lambda: coarse)
+        return cut(coarse)
+    return branch(hidden(coarse.energies), refined, lambda: cut(coarse))
+
+
+def _eigen(matrix: Array) -> Spectrum:
+    xp = namespace(matrix)
+    values, vectors = xp.linalg.eigh(matrix)
+    return Spectrum(xp.flip(vectors.mT, axis=1), at_least(xp.flip(values, axis=1), 0.0))
+
+
+def _krylov(matrix: Array, guess: Array) -> Spectrum:
+    """The best eigenvectors within a block Krylov space, which are no worse than `guess`."""
+    xp, rank = namespace(matrix), guess.shape[1]
+    parts = [orthonormal_rows(orthonormal_rows(guess, rank) @ matrix.mT, rank)]
+    for _ in range(2):
+        space = xp.concat([*parts, parts[-1] @ matrix.mT], axis=1)
+        space = orthonormal_rows(space, space.shape[1])
+        parts = [space[:, :-rank, :], space[:, -rank:, :]]
+    vectors, energies = _eigen(conj(space) @ matrix @ space.mT)
+    return Spectrum(vectors @ space, energies)
 
 
 def _refined(view: Array, rotation: Array) -> Spectrum:

@@ -16,19 +16,23 @@ T = TypeVar("T")
 
 def take_starts(tree: T, rows: Array) -> T:
     """Some rows of every array in `tree`."""
-    return _take(tree, send(rows, first_array(tree)) if isinstance(rows, np.ndarray) else rows)
+    sample = first_array(tree)
+    return _take(tree, send(rows, sample) if isinstance(rows, np.ndarray) else rows)
 
 
 def for_each_start(tree: T, starts: int) -> T:
     """Arrays that have a row per tensor, with that row repeated for each of its starts."""
-    return map_arrays(lambda a: a if a.shape[0] == 1 else _copies(a[:, None, ...], 1, starts), tree)
+    if starts == 1:
+        return tree
+    return map_arrays(lambda a: a if a.shape[0] == 1 else _copies(a, 1, starts), tree)
 
 
 def for_each_tensor(tree: T, tensors: int) -> T:
     """Arrays that have a row per start, with all those rows repeated for each tensor."""
-    return map_arrays(lambda a: _copies(a[None, ...], 0, tensors), tree)
+    return tree if tensors == 1 else map_arrays(lambda a: _copies(a, 0, tensors), tree)
 
 
+@compiled
 def side_by_side(kinds: Sequence[T], tensors: int) -> T:
     """Several batches of starts for the same tensors, as one."""
 
@@ -37,7 +41,7 @@ def side_by_side(kinds: Sequence[T], tensors: int) -> T:
         joined = xp.concat([xp.reshape(part, (tensors, -1, *shape)) for part in parts], axis=1)
         return xp.reshape(joined, (-1, *shape))
 
-    return map_arrays(join, *kinds)
+    return map_arrays(join, *kinds) if len(kinds) > 1 else kinds[0]
 
 
 @compiled
@@ -45,7 +49,9 @@ def _take(tree: T, rows: Array) -> T:
     return map_arrays(lambda a: a if a.shape[0] == 1 else namespace(a).take(a, rows, axis=0), tree)
 
 
+@compiled
 def _copies(array: Array, axis: int, count: int) -> Array:
     xp = namespace(array)
+    array = xp.expand_dims(array, axis=axis)
     shape = (*array.shape[:axis], count, *array.shape[axis + 1 :])
     return xp.reshape(xp.broadcast_to(array, shape), (-1, *shape[2:]))

@@ -27,7 +27,7 @@ from polyad.solvers.stopping import Ledger, Report, Rule, Status, judge
 Step = Callable[[Any, Any, int], tuple[Any, Report]]
 
 _DEVICE_STRIDE = 10  # iterations between waits for a device
-_UNWATCHED_STRIDE = 12  # when nothing can stop; long steps share the most passes
+_UNWATCHED_STRIDE = 24  # when nothing can stop; long steps share the most passes
 _COMPILED_STRIDE = 32  # iterations between chances to show progress or be interrupted
 
 

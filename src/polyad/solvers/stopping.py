@@ -47,7 +47,7 @@ class Ledger(NamedTuple):
     window_pace: Array
     window_cancellation: Array
     growing: Array
-    """Whether components cancel, and did so more and more over the last window."""
+    """Whether components cancel ever more, or have come to cancel severely."""
 
     @classmethod
     def new(cls, starts: int, dtype: np.dtype[np.floating]) -> "Ledger":
@@ -68,14 +68,15 @@ class Rule(NamedTuple):
         The precision of the data.
     tensors
         The number of separate problems in the batch. Only starts of the same one compete.
-    consensus
-        Whether two starts that agree on the best error end the search.
+    thrifty
+        Whether the effort is polyad's to choose. Two starts that agree on the best error then
+        end the search, and the more components cancel, the more they must gain to go on.
     """
 
     tol: float
     eps: float
     tensors: int = 1
-    consensus: bool = False
+    thrifty: bool = False
 
     def resolution(self, cancellation: Array) -> Array:
         """The smallest difference between errors that means anything."""
@@ -120,9 +121,11 @@ def _verdict(old: Ledger, new: Ledger, rule: Rule) -> Ledger:
     closing = new.iterations >= old.window_end
     converged |= closing & (new.pace >= old.window_pace) & (new.pace < 0.01 * rule.eps)
     grew = new.cancellation > xp.maximum(1.05 * old.window_cancellation, CANCELLING)
-    spent = (new.window_gain < _DIVERGING_GAIN * visible) | (new.cancellation > rule.eps**-0.5)
-    growing = xp.where(closing, grew, old.growing)
-    diverging = growing & ((closing & spent) | (converged & (new.cancellation > 10 * CANCELLING)))
+    severe = new.cancellation > 10 * CANCELLING
+    growing = xp.where(closing, grew | (old.growing & severe), old.growing)
+    worthwhile = _DIVERGING_GAIN * ((new.cancellation / CANCELLING) ** 1.5 if rule.thrifty else 1)
+    spent = (new.window_gain < worthwhile * visible) | (new.cancellation > rule.eps**-0.5)
+    diverging = growing & ((closing & spent) | (converged & severe))
 
     status = new.status
     if rule.tol > 0:
@@ -149,7 +152,7 @@ def _drop_losers(ledger: Ledger, rule: Rule) -> Ledger:
 
     converged = status == Status.CONVERGED.value
     losing |= xp.any(converged & (error < margin), axis=1, keepdims=True)  # an exact fit
-    if rule.consensus:
+    if rule.thrifty:
         leading = converged & (error <= best * (1 + 1e-6) + margin)
         losing |= xp.sum(leading, axis=1, keepdims=True) > 1
     status = xp.where(losing & (status == Status.RUNNING.value), Status.DROPPED.value, status)

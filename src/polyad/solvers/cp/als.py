@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from polyad.backend import Array, compiled, namespace
 from polyad.data.dense import Dense
-from polyad.kernels.arrays import at_most, full, precision, product, real, total
+from polyad.kernels.arrays import full, precision, product, real
 from polyad.kernels.norm import inner
 from polyad.kernels.solve import row_gram
 from polyad.solvers.cp.components import Factors, cancellation
 from polyad.solvers.stopping import Report
 
 _MAX_BOOST = 0.95
-_ADAPTATION = 0.3
 
 
 class Sweeps(NamedTuple):
@@ -40,22 +39,21 @@ def sweep(data: Dense, state: Sweeps, count: int) -> tuple[Sweeps, Report]:
     factors, boost, pace = list(state.factors), state.boost, state.pace
     modes = list(range(len(factors)))
     systems = data.equations(factors, modes * count)
-    gains = []
+    ceiling = xp.full_like(boost, _MAX_BOOST)
+    paces, boosts = [], []
     for _ in range(count):
-        stretch = (1 + boost)[:, None, None]
-        paces = []
+        stretch, previous, pace = (1 + boost)[:, None, None], pace, tiny
         for mode in modes:
             equations = next(systems)
             residual = equations.rhs - equations.times(factors[mode])
             change = equations.solve(residual)
             factors[mode] = factors[mode] + stretch * change
-            paces.append(inner(change, residual))
-        previous, pace = pace, data.relative(total(paces))
-        gains.append(pace * (1 - boost * boost))
-        boost = boost + _ADAPTATION * (
-            at_most(xp.abs(pace / (previous + tiny)), _MAX_BOOST) - boost
-        )
+            pace = pace + inner(change, residual)
+        paces.append(pace)
+        boosts.append(boost)
+        boost = 0.7 * boost + 0.3 * xp.minimum(xp.abs(pace / previous), ceiling)
+    gains = data.relative(xp.stack(paces) * (1 - xp.stack(boosts) ** 2)).mT
     error = data.relative(data.energy - equations.explained(factors[modes[-1]]))
     overlaps = product(map(row_gram, factors))
-    report = Report(error, pace, cancellation(overlaps), xp.stack(gains, axis=1))
+    report = Report(error, data.relative(pace), cancellation(overlaps), gains)
     return Sweeps(tuple(factors), boost, pace), report

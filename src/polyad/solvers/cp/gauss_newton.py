@@ -8,7 +8,16 @@ from typing import NamedTuple
 
 from polyad.backend import Array, compiled, map_arrays, namespace
 from polyad.data.dense import Dense
-from polyad.kernels.arrays import at_least, at_most, choose, full, precision, real, total
+from polyad.kernels.arrays import (
+    at_least,
+    at_most,
+    choose,
+    full,
+    nearest_within,
+    precision,
+    real,
+    total,
+)
 from polyad.kernels.norm import inner
 from polyad.kernels.solve import row_gram
 from polyad.solvers.cp.components import Factors, cancellation
@@ -67,15 +76,14 @@ def _try_move(data: Dense, state: Trust) -> tuple[Point, Array, Array]:
     # The trapezoid rule on the gradients gives the digits that the difference of errors lacks.
     ends = zip(old.factors, new.factors, old.residuals, new.residuals, strict=True)
     gain = data.relative(total(inner(b - a, r + s) for a, b, r, s in ends))
-    difference = old.error - new.error
-    gain = at_most(at_least(gain, difference - blur), difference + blur)
+    gain = nearest_within(gain, old.error - new.error, blur)
     gain = xp.where(state.promised == 0, xp.abs(swept), gain)
     accepted = xp.isfinite(new.error) & (gain >= 0)
     gain = xp.where(accepted, gain, 0.0)
 
     agreement = at_most((gain + limits.tiny) / (state.promised + limits.tiny), 1.0)
     change = xp.where(accepted, at_least(1 - (2 * agreement - 1) ** 3, 1 / 3), 4.0)
-    damping = at_most(at_least(state.damping * change, limits.eps**0.75), 1 / limits.eps)
+    damping = at_most(at_least(state.damping * change, limits.ridge), 1 / limits.eps)
     return map_arrays(lambda a, b: choose(accepted, a, b), new, old), gain, damping
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from polyad.backend import Array, backend_of, namespace, repeat
 from polyad.kernels.arrays import conj, eye, product, total
 from polyad.kernels.norm import inner
-from polyad.kernels.solve import solve
+from polyad.kernels.solve import solve, solve_square
 from polyad.solvers.cp.components import Factors
 
 _CG_TOLERANCE = 1e-2
@@ -92,7 +92,7 @@ class _System(NamedTuple):
         size = order * rank**2
         matrix = xp.reshape(scaled * eye(rank, rhs)[:, None, :, None], (starts, size, size))
         target = xp.reshape(self.inverse @ rhs, (starts, size, 1))
-        return xp.reshape(solve(matrix + eye(size, rhs), target), rhs.shape)
+        return xp.reshape(solve_square(matrix + eye(size, rhs), target), rhs.shape)
 
     def iterate(self, rhs: Array, enough: Array) -> Array:
         """Preconditioned conjugate gradients, in the inner product of the moves themselves."""

@@ -13,7 +13,7 @@ from polyad.kernels.products import mode_product
 from polyad.kernels.solve import eigenvectors, row_gram, solve
 from polyad.solvers.batch import for_each_start, for_each_tensor, side_by_side
 from polyad.solvers.cp.components import Factors, expanded, normalised
-from polyad.solvers.tucker.hosvd import Projection, truncate
+from polyad.solvers.tucker.hosvd import Projection, Sketch, truncate
 
 
 def draw(data: Dense, rank: int, starts: int, rng: np.random.Generator) -> Factors:
@@ -47,7 +47,9 @@ def mixed_starts(data: Dense, noise: Factors, algebraic: int) -> Factors:
     """For each tensor: up to `algebraic` algebraic starts, one of singular vectors, random ones."""
     starts, rank, _ = noise[0].shape
     algebraic = min(algebraic, starts) if has_pencil(data.shape, rank) else 0
-    leading = truncate(data, tuple(min(rank, size) for size in data.shape), exact=False)
+    ranks = tuple(min(rank, size) for size in data.shape)
+    guesses = tuple(rows[:1, :r, :] for rows, r in zip(noise, ranks, strict=True))
+    leading = truncate(data, ranks, Sketch(guesses))
 
     def share(first: int, last: int) -> Factors:
         return tuple(rows[first:last, ...] for rows in noise)

@@ -31,8 +31,10 @@ def fit_auto(
 ) -> tuple[Factors, Outcome]:
     """The best fit that can be found quickly. `starts` is None to let the cost decide."""
     widths = core_widths(data.shape, rank)
-    core, bases = truncate(data, widths, draw_sketch(data, widths, rng), exact=False)
-    search = settings._replace(rule=settings.rule._replace(consensus=starts is None))
+    core, bases = data, (None,) * len(widths)
+    if any(widths):
+        core, bases = truncate(data, widths, draw_sketch(data, widths, rng))
+    search = settings = settings._replace(rule=settings.rule._replace(thrifty=starts is None))
     starts = starts or count_starts(core.shape, rank, settings.rule.tensors)
     first = mixed_starts(core, draw(core, rank, starts, rng), algebraic=max(starts // 3, 1))
     if settings.rule.tol == 0:  # the sweeps that were asked for come after a search that stops
@@ -54,19 +56,19 @@ def core_widths(shape: tuple[int, ...], rank: int) -> Ranks:
 
     affordable = (
         spare
-        for spare in range(60, 4, -1)
-        if math.prod(sizes(spare)) <= max(_SMALL, cells // 50 * (spare <= 20))
+        for spare in range(min(2 * rank + 4, 20), 4, -1)
+        if math.prod(sizes(spare)) <= max(_SMALL, cells // 50)
     )
     widths = sizes(next(affordable, 4))
-    if cells <= 2 * _SMALL or math.prod(widths) > cells / 3:
+    if rank == 1 or cells <= 2 * _SMALL or math.prod(widths) > cells / 3:
         return (None,) * len(shape)
     return tuple(w if w < 0.8 * size else None for w, size in zip(widths, shape, strict=True))
 
 
 def count_starts(shape: tuple[int, ...], rank: int, tensors: int) -> int:
     """Six starts while they are cheap, and three when they are not."""
-    if sum(size > 1 for size in shape) < 3:
-        return 1  # a matrix, whose singular vectors are the answer
+    if rank == 1 or sum(size > 1 for size in shape) < 3:
+        return 1  # singular vectors are the answer, or next to it
     cheap = tensors * pass_nanoseconds(math.prod(shape), 6 * rank) < 1e6
     return 6 if cheap else 3
 

@@ -24,6 +24,18 @@ class Projection(NamedTuple):
     bases: Bases
 
 
+class Sketch(NamedTuple):
+    """What makes a truncation rough and quick, for a start that iterations will correct."""
+
+    guesses: Bases
+    """Rows from which to search for each mode's singular vectors."""
+    mixture: Bases | None = None
+    """A few mixtures of the last mode's slices, from which to take the first mode's vectors.
+
+    They keep that mode's subspace, and enough columns for noise to average out.
+    """
+
+
 def mode_order(shape: Sequence[int], ranks: Ranks) -> list[int]:
     """The modes to truncate, smallest first, since the first Gram matrix costs the most."""
     return sorted((m for m, rank in enumerate(ranks) if rank is not None), key=lambda m: shape[m])
@@ -34,36 +46,31 @@ def only(mode: int, basis: Array, order: int) -> list[Array | None]:
     return [basis if other == mode else None for other in range(order)]
 
 
-def draw_sketch(data: Dense, ranks: Ranks, rng: np.random.Generator) -> Bases | None:
-    """A random projection of one mode that makes the first Gram matrix cheap, where that pays.
-
-    The sketch keeps the first mode's subspace, and enough columns for noise to average out.
-    """
+def draw_sketch(data: Dense, ranks: Ranks, rng: np.random.Generator) -> Sketch:
+    """The random numbers for a rough truncation."""
     shape, modes = data.shape, mode_order(data.shape, ranks)
-    if len(modes) < 2:
-        return None
-    first, last = modes[0], modes[-1]
-    width = max(ranks[mode] or 0 for mode in (first, last)) + 8
-    if shape[first] < 6 * width:
-        return None
-    return tuple(only(last, gaussian(rng, (1, width, shape[last]), data.values), len(shape)))
+    pairs = zip(ranks, shape, strict=True)
+    guesses = tuple(rank and gaussian(rng, (1, rank, size), data.values) for rank, size in pairs)
+    if len(modes) > 1:
+        first, last = modes[0], modes[-1]
+        width = 8 + max(ranks[mode] or 0 for mode in (first, last))
+        if shape[first] >= 5 * width:
+            mixture = gaussian(rng, (1, width, shape[last]), data.values)
+            return Sketch(guesses, tuple(only(last, mixture, len(shape))))
+    return Sketch(guesses)
 
 
 @compiled
-def truncate(
-    data: Dense, ranks: Ranks, sketch: Bases | None = None, exact: bool = True
-) -> Projection:
-    """Project each mode in turn on its leading singular vectors.
-
-    Without `exact`, singular values below √ε of the largest are not resolved.
-    """
+def truncate(data: Dense, ranks: Ranks, sketch: Sketch | None = None) -> Projection:
+    """Project each mode in turn on its leading singular vectors: roughly, given a `sketch`."""
     bases: list[Array | None] = [None] * len(ranks)
+    source = data.project(sketch.mixture) if sketch and sketch.mixture else data
     for mode in mode_order(data.shape, ranks):
         rank = ranks[mode] or 0
-        source, sketch = data if sketch is None else data.project(sketch), None
-        hidden = hidden_at_rank(rank) if exact else None
-        bases[mode] = source.leading_vectors(mode, rank, hidden).vectors
-        data = data.project(only(mode, bases[mode], len(ranks)))
+        hidden, guess = (None, sketch.guesses[mode]) if sketch else (hidden_at_rank(rank), None)
+        vectors = source.leading_vectors(mode, rank, hidden, guess).vectors
+        bases[mode] = vectors / row_phases(vectors)  # the same on every backend
+        source = data = data.project(only(mode, bases[mode], len(ranks)))
     return Projection(data.noting_loss() if any(ranks) else data, tuple(bases))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polyad.backend import compiled, map_arrays, namespace, read
+from polyad.backend import compiled, first_array, map_arrays, namespace, read
 from polyad.data.dense import Dense
 from polyad.kernels.arrays import full, gaussian
 from polyad.kernels.svd import orthonormal_rows
@@ -22,7 +22,7 @@ from polyad.solvers.tucker.hosvd import (
     truncate,
 )
 
-TOL = 1e-5
+TOL = 1e-4
 MAX_ITER = 500
 
 
@@ -55,18 +55,16 @@ def fit_hooi(
     cut = _truncated(data.shape, ranks)
     if sum(rank is not None for rank in cut) < 2:  # one SVD is the optimum
         return fit_hosvd(data, ranks)
-    first: Bases | None = None
+    kinds = []
     if isinstance(init, tuple):
-        first = tuple(basis if rank else None for basis, rank in zip(init, cut, strict=True))
+        kinds.append(_from_bases(data, tuple(c and b for b, c in zip(init, cut, strict=True))))
     elif init != "random":
-        sketch = draw_sketch(data, cut, rng) if init == "auto" else None
-        first = truncate(data, cut, sketch, exact=False).bases
-    count = starts - (first is not None)
-    noise = tuple(
-        gaussian(rng, (count, rank, size), data.values) if rank and count else None
-        for rank, size in zip(cut, data.shape, strict=True)
-    )
-    state = _begin(data, first, noise if count else None, starts)
+        kinds.append(truncate(data, cut, draw_sketch(data, cut, rng) if init == "auto" else None))
+    if count := starts - len(kinds):
+        pairs = zip(cut, data.shape, strict=True)
+        noise = tuple(rank and gaussian(rng, (count, rank, n), data.values) for rank, n in pairs)
+        kinds.append(_from_bases(data, for_each_tensor(noise, settings.rule.tensors)))
+    state = side_by_side(kinds, settings.rule.tensors)
     data = for_each_start(data, starts)
     run = iterate(hooi.sweep, data, Run.new(state, state.core.values), settings)
     errors = read(relative_error(data, run.state))
@@ -80,12 +78,11 @@ def _truncated(shape: tuple[int, ...], ranks: Ranks) -> Ranks:
 
 
 @compiled
-def _begin(data: Dense, first: Bases | None, noise: Bases | None, starts: int) -> Projection:
-    """Orthonormal bases for each tensor's starts. The first sweep fills in the core."""
-    xp, tensors = namespace(data.energy), data.energy.shape[0]
-    kinds = [kind for kind in (first, for_each_tensor(noise, tensors)) if kind is not None]
-    bases = map_arrays(lambda b: orthonormal_rows(b, b.shape[1]), side_by_side(kinds, tensors))
+def _from_bases(data: Dense, bases: Bases) -> Projection:
+    """A start from any bases. The first sweep fills in its core."""
+    xp, rows = namespace(data.energy), first_array(bases).shape[0]
+    bases = map_arrays(lambda basis: orthonormal_rows(basis, basis.shape[1]), bases)
     sizes = [rank or size for rank, size in zip(ranks_of(bases), data.shape, strict=True)]
-    values = full((tensors * starts, *data.by_axis(sizes)), 0, data.values)
-    energy = xp.broadcast_to(for_each_start(data.energy, starts), values.shape[:1])
-    return Projection(Dense(values, data.axes, energy), bases)
+    values = full((rows, *data.by_axis(sizes)), 0, data.values)
+    energy = xp.broadcast_to(for_each_start(data.energy, rows // data.energy.shape[0]), (rows,))
+    return Projection(Dense(values, data.axes, energy, energy), bases)

@@ -1,0 +1,1 @@
+"""polyad beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,100 @@
+"""What is compared, and the ratio that each comparison aims at."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import polyad
+from benchmarks import workloads as data
+from benchmarks.peers import TUNED, Pyttb, tensorly_cp, tensorly_tucker
+
+SWEEPS = 12
+
+
+@dataclass(frozen=True)
+class Case:
+    """Solvers take ``(x, seed)`` and return a model, or a list of groups of rival models."""
+
+    name: str
+    make: Callable
+    ours: Callable
+    peers: dict
+    target: float
+    """How many times faster than the fastest peer."""
+    per: int = 1
+    """Times are divided by this, for a time per sweep."""
+    gemm_columns: int = 0
+    """If set, two bare matrix products over the tensor are timed too."""
+
+
+def cp(rank, **options):
+    return lambda x, seed: polyad.cp(x, rank, seed=seed, **options)
+
+
+def to_solution(name, make, rank, target, peer="tuned"):
+    settings = TUNED if peer == "tuned" else {}
+    return Case(name, make, cp(rank), {f"TensorLy {peer}": tensorly_cp(rank, **settings)}, target)
+
+
+def sweep(shape, rank, target):
+    peers = {
+        "TensorLy": tensorly_cp(rank, init="random", tol=0, n_iter_max=SWEEPS),
+        "pyttb": Pyttb("cp_als", rank, maxiters=SWEEPS, stoptol=0, printitn=0),
+    }
+    ours = cp(rank, init="random", tol=0, max_iter=SWEEPS)
+    name = f"sweep {shape[0]}^{len(shape)} rank {rank}"
+    return Case(name, partial(data.noise, shape), ours, peers, target, SWEEPS, rank)
+
+
+def tucker(name, make, ranks, target=3):
+    peers = {
+        "TensorLy tuned": tensorly_tucker(ranks, init="random"),
+        "pyttb": Pyttb("tucker_als", list(ranks), printitn=0),
+    }
+    return Case(f"tucker {name}", make, lambda x, s: polyad.tucker(x, ranks, seed=s), peers, target)
+
+
+def hosvd(name, make, ranks):
+    peers = {"pyttb": Pyttb("hosvd", 1e-4, verbosity=0, ranks=list(ranks))}
+    return Case(f"hosvd {name}", make, lambda x, _: polyad.hosvd(x, ranks), peers, 4)
+
+
+def over_ranks(solver, ranks, runs=1, **options):
+    return lambda x, seed: [
+        [solver(rank, **options)(x, seed * runs + run) for run in range(runs)] for rank in ranks
+    ]
+
+
+collinear = partial(data.planted, (200,) * 3, 10, 0.9, 0.05)
+orthogonal = partial(data.planted, (250,) * 3, 16, 0, 0.1)
+pines = partial(data.bundled, "indian_pines")
+amino = partial(data.measured, "amino")
+
+CASES = [
+    to_solution("cp collinear 200^3 rank 10", collinear, 10, 100),
+    to_solution("cp orthogonal 250^3 rank 16", orthogonal, 16, 50, peer="default"),
+    to_solution("cp Indian Pines rank 10", pines, 10, 50),
+    to_solution("cp wave rank 2", data.wave, 2, 40, peer="default"),
+    Case(
+        "cp amino ranks 1-5, 5 starts",
+        amino,
+        over_ranks(cp, range(1, 6), starts=5),
+        {"TensorLy tuned": over_ranks(tensorly_cp, range(1, 6), runs=5, **TUNED)},
+        15,
+    ),
+    to_solution("cp amino rank 3", amino, 3, 2),
+    Case(
+        "cp tongue ranks 2-50, 200 sweeps",
+        data.tongue,
+        over_ranks(cp, range(2, 51), init="random", tol=0, max_iter=200),
+        {"TensorLy": over_ranks(tensorly_cp, range(2, 51), init="random", tol=0, n_iter_max=200)},
+        2,
+    ),
+    tucker("250^3 ranks 16", orthogonal, (16, 16, 16)),
+    tucker("Indian Pines", pines, (30, 30, 10)),
+    hosvd("250^3 ranks 16", orthogonal, (16, 16, 16)),
+    hosvd("Indian Pines", pines, (30, 30, 10)),
+    sweep((250,) * 3, 16, 2),
+    sweep((300,) * 3, 64, 2.5),
+    sweep((60,) * 4, 16, 3.5),
+]

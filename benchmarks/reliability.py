@@ -1,0 +1,48 @@
+"""How often a default fit is at least as good as the model planted in a random problem."""
+
+import argparse
+import time
+import warnings
+
+import numpy as np
+
+import polyad
+from benchmarks.measure import error_of, on_host
+from benchmarks.peers import TUNED, tensorly_cp
+from benchmarks.workloads import random_planted_problem
+
+SOLVERS = {
+    "polyad": lambda x, rank: polyad.cp(x, rank),
+    "TensorLy default": lambda x, rank: tensorly_cp(rank)(x, 0),
+    "TensorLy tuned": lambda x, rank: tensorly_cp(rank, **TUNED)(x, 0),
+}
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--problems", type=int, default=200)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--solvers", nargs="+", default=list(SOLVERS), choices=list(SOLVERS))
+    options = parser.parse_args(argv)
+    seeds = range(options.first_seed, options.first_seed + options.problems)
+    for name in options.solvers:
+        found, seconds = np.transpose([attempt(SOLVERS[name], seed) for seed in seeds])
+        print(
+            f"{name:18} as good as planted in {found.sum():.0f} of {len(seeds)}; "
+            f"median {np.median(seconds):.3f} s, total {seconds.sum():.0f} s",
+            flush=True,
+        )
+
+
+def attempt(solver, seed):
+    x, rank, planted_error = random_planted_problem(seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        start = time.perf_counter()
+        model = on_host(solver(x, rank))
+        seconds = time.perf_counter() - start
+    return error_of(model, x) <= planted_error, seconds
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""Fixtures that run a test over the parity matrix, and the printed summary of that matrix."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+
+from benchmarks import workloads
+from tests.cells import DTYPES, PLACES, Cell
+
+_outcomes = defaultdict(Counter)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="run only the cells of this device, and fail if they cannot")
+
+
+def _over(dtypes):
+    """A fixture over all places. Each cell keeps to one worker, so that JAX compiles once."""
+    cells = [Cell(*place, dtype) for place in PLACES for dtype in dtypes(place)]
+    params = [pytest.param(c, id=str(c), marks=pytest.mark.xdist_group(str(c))) for c in cells]
+
+    @pytest.fixture(params=params)
+    def fixture(request):
+        if reason := request.param.why_not:
+            (pytest.fail if request.config.getoption("device") else pytest.skip)(reason)
+        return request.param
+
+    return fixture
+
+
+cell = _over(lambda place: DTYPES)
+real_cell = _over(lambda place: DTYPES[:2])
+home = _over(lambda place: ["float32" if place[1] == "no_float64" else "float64"])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(7)
+
+
+@pytest.fixture
+def measured():
+    """Opens a real data set by name."""
+
+    def load(name):
+        try:
+            return np.load(workloads.data_file(f"{name}.npz"))
+        except workloads.MissingDataError as reason:
+            pytest.skip(str(reason))
+
+    return load
+
+
+def pytest_collection_modifyitems(config, items):
+    device, kept = config.getoption("device"), []
+    for item in items:
+        values = getattr(item, "callspec", None) and item.callspec.params.values()
+        cell = next((value for value in values or () if isinstance(value, Cell)), None)
+        if cell:
+            item.user_properties.append(("cell", str(cell)))
+        if device is None or (cell and cell.device == device):
+            kept.append(item)
+    items[:] = kept
+
+
+def pytest_runtest_logreport(report):
+    cell = dict(report.user_properties).get("cell")
+    if cell and (report.when == "call" or not report.passed):
+        _outcomes[cell][report.outcome] += 1
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not _outcomes:
+        return
+    terminalreporter.section("parity matrix")
+    terminalreporter.line(" " * 20 + "".join(f"{dtype:>13}" for dtype in DTYPES))
+    for place in PLACES:
+        cells = [Cell(*place, dtype) for dtype in DTYPES]
+        row = "".join(f"{_summary(_outcomes[str(cell)]):>13}" for cell in cells)
+        terminalreporter.line(f"{' '.join(place):20}{row}   {cells[0].why_not or ''}")
+
+
+def _summary(counts):
+    for outcome in ("failed", "passed", "skipped"):
+        if counts[outcome]:
+            return f"{counts[outcome]} {outcome}"
+    return "-"
