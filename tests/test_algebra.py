@@ -18,7 +18,8 @@ def test_unfold_is_tensorlys_and_fold_undoes_it(cell, rng, mode):
 
 
 def test_products(cell, rng):
-    x, a, b, c = (cell.random(rng, *shape) for shape in [(3, 4, 5), (3, 2), (4, 2), (5, 2)])
+    shapes = (3, 4, 5), (3, 2), (4, 2), (5, 2)
+    x, a, b, c = (cell.random(rng, *shape).astype(cell.dtype) for shape in shapes)
     placed = cell.array(x)
     pairs = [
         (algebra.mode_product(placed, b.T, 1), np.einsum("ijk,jr->irk", x, b)),

@@ -32,7 +32,7 @@ def test_the_wave_comes_back_for_every_seed(dtype, bound):
 @pytest.mark.parametrize("dtype", ["float64", "float32", "complex128"])
 @pytest.mark.parametrize(
     ("shape", "rank"),
-    [((300, 200, 2), 5), ((3, 150, 100), 8), ((4000, 6, 5), 8), ((14,) * 4, 5), ((9,) * 5, 4)],
+    [((300, 200, 2), 5), ((3, 150, 100), 8), ((4000, 6, 5), 8), ((14,) * 4, 5), ((12,) * 5, 4)],
 )
 def test_exact_data_of_any_shape(shape, rank, dtype):
     cell = Cell("numpy", "cpu", dtype)
@@ -58,11 +58,21 @@ def test_a_weak_component_survives_compression(rng):
 
 
 @quietly
-@pytest.mark.parametrize("name", ["noise", "covid19_serology"])
-def test_compression_leaves_no_worse_a_fit(name):
-    x = workloads.noise((40, 35, 30)) if name == "noise" else workloads.bundled(name)
-    plain = [polyad.cp(x, 4, init="random", seed=seed).info.relative_error for seed in range(3)]
-    assert polyad.cp(x, 4).info.relative_error <= 1.0001 * np.median(plain)
+def test_compression_leaves_no_worse_a_fit():
+    x = workloads.bundled("covid19_serology")
+    for rank in 2, 4, 6:
+        plain = [polyad.cp(x, rank, init="random", seed=s).info.relative_error for s in range(3)]
+        assert polyad.cp(x, rank).info.relative_error <= 1.0001 * np.median(plain)
+
+
+@quietly
+def test_noise_is_fitted_as_well_as_without_compression(rng):
+    # Which of its countless local optima a fit of noise finds is chance, so compare on average.
+    ratios = [
+        polyad.cp(x, 4).info.relative_error / polyad.cp(x, 4, init="random").info.relative_error
+        for x in rng.standard_normal((6, 40, 35, 30))
+    ]
+    assert np.mean(ratios) <= 1.0001
 
 
 def tensor_with_no_best_rank_two_model():

@@ -39,7 +39,8 @@ def test_immutable_and_copyable(fit):
 
 def test_wrapping_arrays(cell, rng):
     factors = [cell.array(cell.random(rng, size, 2)) for size in (3, 4, 5)]
-    for model in polyad.CP(None, factors), polyad.Tucker(cell.random(rng, 2, 2, 2), factors):
+    core = cell.random(rng, 2, 2, 2).astype(cell.dtype)
+    for model in polyad.CP(None, factors), polyad.Tucker(core, factors):
         assert cell.holds(model.to_tensor())
         assert distance(host(model.to_tensor()), tensor_of(model)) < cell.exact
         assert model.info is None

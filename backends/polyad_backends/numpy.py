@@ -87,5 +87,4 @@ BACKEND = Backend(
     on_host=lambda x: True,
     strides=lambda x: x.strides,
     contiguous=lambda x: np.require(x, requirements="CA"),
-    precision=lambda x: np.errstate(all="ignore"),
 )

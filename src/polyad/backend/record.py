@@ -1,6 +1,5 @@
 """The record that describes one array library."""
 
-import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -56,6 +55,7 @@ class Backend:
         The default is ``xp.reshape``.
     precision
         A context in which arrays like the given one are computed at their full precision.
+        The default only quiets NumPy's floating-point warnings, as solvers check for themselves.
     compiler
         Present if steps must be compiled to be fast. Array shapes then never depend on values.
     fast_batched_product
@@ -73,7 +73,7 @@ class Backend:
     strides: Callable[[Array], Sequence[int]] = lambda x: range(x.ndim, 0, -1)
     contiguous: Callable[[Array], Array] = lambda x: x
     view: Callable[[Array, tuple[int, ...]], Array] | None = None
-    precision: Callable[[Array], AbstractContextManager[Any]] = lambda x: contextlib.nullcontext()
+    precision: Callable[[Array], AbstractContextManager[Any]] = lambda x: np.errstate(all="ignore")
     compiler: Compiler | None = None
     fast_batched_product: bool = True
 

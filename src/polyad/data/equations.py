@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from polyad.backend import Array
+from polyad.backend import Array, namespace
+from polyad.kernels.arrays import precision, real
 from polyad.kernels.norm import inner
 from polyad.kernels.solve import solve
 
@@ -20,6 +21,17 @@ class Equations(NamedTuple):
     def solve(self, residual: Array) -> Array:
         """The change of factor that removes `residual` from the equations."""
         return solve(self.gram, residual)
+
+    def diagonal(self) -> Array:
+        """The diagonal of `gram`, shaped to multiply a factor."""
+        return real(namespace(self.gram).linalg.diagonal(self.gram))[..., None]
+
+    def holds(self, residual: Array) -> Array:
+        """Whether `residual` is mere rounding. A singular system would magnify it without end."""
+        limits = precision(residual)
+        scale = self.diagonal() + limits.tiny
+        rounding = (3 * limits.eps) ** 2 * inner(self.rhs, self.rhs / scale)
+        return inner(residual, residual / scale) <= rounding
 
     def explained(self, factor: Array) -> Array:
         """‖x‖² − ‖x − model‖², with `factor` in the model."""

@@ -61,6 +61,8 @@ def following(x: Any, leader: Array, name: str) -> Array:
 
 def together(arrays: dict[str, Any]) -> list[Array]:
     """Named arrays on one backend and device, in the dtype that holds them all."""
+    if not arrays:
+        raise ValueError("Give at least one array.")
     floating = [as_floating(x, name) for name, x in arrays.items()]
     resident = [x for x in floating if not is_host_data(x)]
     dtype = np.result_type(*(precision(x).host for x in resident or floating))

@@ -69,7 +69,8 @@ class Info:
         gains = xp.take_along_axis(
             outcome.gains, xp.argsort(xp.isnan(outcome.gains), stable=True), 1
         )
-        later = xp.nancumsum(gains[:, ::-1], axis=1)[:, ::-1] - gains
+        from_here = xp.nancumsum(xp.pad(gains, ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
+        later = xp.where(xp.isnan(gains), gains, from_here[:, 1:])
         error, history, starts = (
             xp.sqrt(xp.maximum(squared, 0))
             for squared in (outcome.error, outcome.error[:, None] + later, outcome.start_errors)

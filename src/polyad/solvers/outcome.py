@@ -37,9 +37,10 @@ def best_starts(run: Run, errors: Array, rule: Rule) -> Array:
     flaws = xp.where(run.ledger.status == Status.CONVERGED.value, 0, 1) + (
         1 - 1 / run.ledger.cancellation
     )
+    dropped = run.ledger.status == Status.DROPPED.value
     flaws = xp.where(xp.isfinite(flaws), flaws, 2)
     score = (at_least(errors, 0.0) + 1e4 * rule.eps**2 + 1e-22) * (1 + 1e-6 * flaws)
-    score = xp.reshape(xp.where(xp.isnan(score), xp.inf, score), (rule.tensors, -1))
+    score = xp.reshape(xp.where(xp.isnan(score) | dropped, xp.inf, score), (rule.tensors, -1))
     return xp.argmin(score, axis=1) + score.shape[1] * xp.arange(rule.tensors)
 
 

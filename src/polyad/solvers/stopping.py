@@ -56,6 +56,11 @@ class Ledger(NamedTuple):
         gain = np.zeros(starts, dtype)
         return cls(zero, zero, none, none, none, zero + _WINDOW, gain, none, none, zero > 0)
 
+    def resuming(self, diverging: Array) -> "Ledger":
+        """This new ledger, for starts of which some are known to diverge."""
+        earlier = namespace(diverging).where(diverging, 0, self.window_cancellation)
+        return self._replace(growing=diverging, window_cancellation=earlier)
+
 
 class Rule(NamedTuple):
     """How to stop.
@@ -85,8 +90,6 @@ class Rule(NamedTuple):
 
 CANCELLING = 10.0  # two components with a congruence of −0.9
 _WINDOW = 8
-_HORIZON = 50  # iterations in which a start, at its present pace, must be able to take the lead
-_GRACE = 14  # iterations before any start is dropped for that
 _DIVERGING_GAIN = 5e-5  # share of the error, gained in a window, that is not worth diverging for
 
 
@@ -120,12 +123,16 @@ def _verdict(old: Ledger, new: Ledger, rule: Rule) -> Ledger:
 
     closing = new.iterations >= old.window_end
     converged |= closing & (new.pace >= old.window_pace) & (new.pace < 0.01 * rule.eps)
+    # Growth that has become severe counts even once rounding stalls it, and so does a start
+    # that was born with components a thousand times their sum.
+    severe, extreme = new.cancellation > 5 * CANCELLING, new.cancellation > 100 * CANCELLING
     grew = new.cancellation > xp.maximum(1.05 * old.window_cancellation, CANCELLING)
-    severe = new.cancellation > 10 * CANCELLING
-    growing = xp.where(closing, grew | (old.growing & severe), old.growing)
+    growing = xp.where(closing, grew | (old.growing & severe), old.growing) | extreme
     worthwhile = _DIVERGING_GAIN * ((new.cancellation / CANCELLING) ** 1.5 if rule.thrifty else 1)
-    spent = (new.window_gain < worthwhile * visible) | (new.cancellation > rule.eps**-0.5)
+    spent = new.window_gain < worthwhile * xp.minimum(visible, 1 - visible)
+    lost_in_rounding = severe & (new.window_gain < rule.resolution(new.cancellation) + 1e-10)
     diverging = growing & ((closing & spent) | (converged & severe))
+    diverging |= closing & lost_in_rounding & ~converged
 
     status = new.status
     if rule.tol > 0:
@@ -146,12 +153,16 @@ def _drop_losers(ledger: Ledger, rule: Rule) -> Ledger:
     status, iterations, error, pace, cancellation = (
         xp.reshape(column, (rule.tensors, -1)) for column in ledger[:5]
     )
-    best = xp.min(error, axis=1, keepdims=True)
     margin = rule.resolution(cancellation)
-    losing = (iterations >= _GRACE) & (error - _HORIZON * pace > best + margin)
+    best = xp.min(error + margin, axis=1, keepdims=True)
+    # A start must be able to take the lead within a horizon, at its present pace.
+    grace, horizon = (14, 50) if rule.thrifty else (30, 400)
+    losing = (iterations >= grace) & (error - horizon * pace > best + margin)
 
     converged = status == Status.CONVERGED.value
-    losing |= xp.any(converged & (error < margin), axis=1, keepdims=True)  # an exact fit
+    losing |= xp.any(
+        converged & (error + margin < rule.resolution(4)), axis=1, keepdims=True
+    )  # an exact fit
     if rule.thrifty:
         leading = converged & (error <= best * (1 + 1e-6) + margin)
         losing |= xp.sum(leading, axis=1, keepdims=True) > 1

@@ -40,8 +40,8 @@ def sweep(data: Dense, state: Sweeps, count: int) -> tuple[Sweeps, Report]:
     modes = list(range(len(factors)))
     systems = data.equations(factors, modes * count)
     ceiling = xp.full_like(boost, _MAX_BOOST)
-    paces, boosts = [], []
-    for _ in range(count):
+    paces, boosts, settled = [], [], True
+    for remaining in reversed(range(count)):
         stretch, previous, pace = (1 + boost)[:, None, None], pace, tiny
         for mode in modes:
             equations = next(systems)
@@ -49,11 +49,16 @@ def sweep(data: Dense, state: Sweeps, count: int) -> tuple[Sweeps, Report]:
             change = equations.solve(residual)
             factors[mode] = factors[mode] + stretch * change
             pace = pace + inner(change, residual)
+            if not remaining:
+                settled = settled & equations.holds(residual)
+        pace = xp.abs(pace)
         paces.append(pace)
         boosts.append(boost)
-        boost = 0.7 * boost + 0.3 * xp.minimum(xp.abs(pace / previous), ceiling)
+        boost = 0.7 * boost + 0.3 * xp.minimum(pace / previous, ceiling)
     gains = data.relative(xp.stack(paces) * (1 - xp.stack(boosts) ** 2)).mT
     error = data.relative(data.energy - equations.explained(factors[modes[-1]]))
     overlaps = product(map(row_gram, factors))
-    report = Report(error, data.relative(pace), cancellation(overlaps), gains)
+    report = Report(
+        error, data.relative(xp.where(settled, 0.0, pace)), cancellation(overlaps), gains
+    )
     return Sweeps(tuple(factors), boost, pace), report

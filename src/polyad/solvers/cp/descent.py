@@ -10,13 +10,15 @@ from polyad.solvers.cp import als, gauss_newton
 from polyad.solvers.cp.components import Factors
 from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.outcome import true_errors
-from polyad.solvers.stopping import Ledger
 
 
 def descend(
-    data: Dense, factors: Factors, settings: Settings, ledger: Ledger | None = None
+    data: Dense, factors: Factors, settings: Settings, diverging: Array | None = None
 ) -> tuple[Run, Array]:
-    """Run every start until it stops: the run, whose state is its factors, and the true errors."""
+    """Run every start until it stops: the run, whose state is its factors, and the true errors.
+
+    `diverging` marks starts that an earlier run stopped for that.
+    """
     starts, rank, _ = factors[0].shape
     data = for_each_start(data, starts // settings.rule.tensors)
     one_pass = pass_nanoseconds(math.prod(data.shape), starts * rank)
@@ -25,7 +27,8 @@ def descend(
         sweeps = min(sweeps, _sweeps_before_newton(data.shape, rank, starts))
 
     run = Run.new(als.begin(factors), factors[0])
-    run = run._replace(ledger=ledger or run.ledger)
+    if diverging is not None:
+        run = run._replace(ledger=run.ledger.resuming(diverging))
     run = iterate(
         als.sweep, data, run, settings._replace(max_iter=sweeps), 2 if one_pass > 2e5 else 4
     )

@@ -33,6 +33,8 @@ class Point(NamedTuple):
     factors: Factors
     residuals: Factors
     error: Array
+    blur: Array
+    """How far rounding may have put `error` out."""
 
 
 class Trust(NamedTuple):
@@ -49,7 +51,7 @@ def begin(factors: Factors) -> Trust:
     """The state before the first iteration, which has no move yet and only measures the point."""
     zeros = tuple(namespace(factor).zeros_like(factor) for factor in factors)
     nothing = full(factors[0].shape[:1], 0, real(factors[0]))
-    return Trust(Point(factors, zeros, nothing), zeros, nothing, nothing + _FIRST_DAMPING)
+    return Trust(Point(factors, zeros, nothing, nothing), zeros, nothing, nothing + _FIRST_DAMPING)
 
 
 def step(data: Dense, state: Trust, count: int) -> tuple[Trust, Report]:
@@ -57,50 +59,64 @@ def step(data: Dense, state: Trust, count: int) -> tuple[Trust, Report]:
     xp = namespace(state.damping)
     gains = []
     for _ in range(count):
-        point, gain, damping = _try_move(data, state)
+        point, gain, damping, settled = _try_move(data, state)
         grams = xp.stack([row_gram(factor) for factor in point.factors], axis=1)
         move, promised = damped_move(point.factors, point.residuals, grams, damping)
         promised = xp.abs(data.relative(promised)) + precision(grams).tiny
         state = Trust(point, move, promised, damping)
         gains.append(gain)
     overlaps = xp.prod(grams, axis=1)
-    return state, Report(point.error, promised, cancellation(overlaps), xp.stack(gains, axis=1))
+    return state, Report(
+        point.error,
+        xp.where(settled, 0.0, promised),
+        cancellation(overlaps),
+        xp.stack(gains, axis=1),
+    )
 
 
-def _try_move(data: Dense, state: Trust) -> tuple[Point, Array, Array]:
-    """The better of the two points, the gain, and the damping that the trial calls for."""
+def _try_move(data: Dense, state: Trust) -> tuple[Point, Array, Array, Array]:
+    """The better of the two points, the gain, the next damping, and whether nothing is left."""
     xp, limits = namespace(state.damping), precision(state.damping)
     old = state.point
-    new, swept, blur = _settle(data, [f + m for f, m in zip(old.factors, state.move, strict=True)])
+    new, swept, settled = _settle(
+        data, [f + m for f, m in zip(old.factors, state.move, strict=True)]
+    )
 
     # The trapezoid rule on the gradients gives the digits that the difference of errors lacks.
     ends = zip(old.factors, new.factors, old.residuals, new.residuals, strict=True)
     gain = data.relative(total(inner(b - a, r + s) for a, b, r, s in ends))
-    gain = nearest_within(gain, old.error - new.error, blur)
-    gain = xp.where(state.promised == 0, xp.abs(swept), gain)
-    accepted = xp.isfinite(new.error) & (gain >= 0)
+    gain = nearest_within(gain, old.error - new.error, new.blur)
+    # A point that is much harder to measure must be better beyond doubt.
+    accepted = (gain >= 0) & ((new.blur < 2 * old.blur) | (old.error - new.error > new.blur))
+    first = state.promised == 0
+    gain, accepted = xp.where(first, xp.abs(swept), gain), accepted | first
     gain = xp.where(accepted, gain, 0.0)
 
     agreement = at_most((gain + limits.tiny) / (state.promised + limits.tiny), 1.0)
     change = xp.where(accepted, at_least(1 - (2 * agreement - 1) ** 3, 1 / 3), 4.0)
     damping = at_most(at_least(state.damping * change, limits.ridge), 1 / limits.eps)
-    return map_arrays(lambda a, b: choose(accepted, a, b), new, old), gain, damping
+    return (
+        map_arrays(lambda a, b: choose(accepted, a, b), new, old),
+        gain,
+        damping,
+        settled & accepted,
+    )
 
 
 def _settle(data: Dense, factors: list[Array]) -> tuple[Point, Array, Array]:
-    """The point one sweep on from `factors`, the sweep's gain, and its error's rounding."""
-    xp = namespace(data.energy)
+    """The point one sweep on from `factors`, the sweep's gain, and whether that was only rounding."""
     modes = range(len(factors))
     systems = data.equations(factors, [*modes, *modes[:-1]])
-    gains = []
+    gains, settled = [], True
     for mode in modes:
         last = next(systems)
         residual = last.rhs - last.times(factors[mode])
         change = last.solve(residual)
         factors[mode] = factors[mode] + change
         gains.append(inner(change, residual))
+        settled = settled & last.holds(residual)
     residuals = tuple(e.rhs - e.times(f) for e, f in zip([*systems, last], factors, strict=True))
     error = data.relative(data.energy - inner(factors[-1], last.rhs + residuals[-1]))
-    squared_weights = inner(factors[-1], xp.linalg.diagonal(last.gram)[..., None] * factors[-1])
+    squared_weights = inner(factors[-1], last.diagonal() * factors[-1])
     blur = 10 * precision(error).eps * (1 + data.relative(squared_weights))
-    return Point(tuple(factors), residuals, error), data.relative(total(gains)), blur
+    return Point(tuple(factors), residuals, error, blur), data.relative(total(gains)), settled
