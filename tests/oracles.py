@@ -73,3 +73,21 @@ def congruence(a, b):
     units = [[host(f) / np.linalg.norm(host(f), axis=0) for f in factors] for factors in (a, b)]
     worst = np.min([abs(f.conj().T @ g) for f, g in zip(*units, strict=True)], axis=0)
     return worst[linear_sum_assignment(-worst)].min()
+
+
+def with_holes(x, share=0.3, seed=3):
+    return np.where(np.random.default_rng(seed).random(x.shape) < share, np.nan, x)
+
+
+def peaks(shape=SHAPE, rank=3):
+    """Nonnegative factors, each column a single bump."""
+    centres = np.linspace(0.15, 0.85, rank)
+    return [
+        np.exp(-(((np.linspace(0, 1, size)[:, None] - np.roll(centres, mode)) / 0.25) ** 2))
+        for mode, size in enumerate(shape)
+    ]
+
+
+def is_unimodal(column):
+    top = column.argmax()
+    return np.all(np.diff(column[: top + 1]) >= 0) and np.all(np.diff(column[top:]) <= 0)

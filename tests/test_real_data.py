@@ -52,3 +52,12 @@ def test_amino_at_other_ranks(measured):
     assert sse[:2] == pytest.approx([0.356100, 0.132265], abs=1e-6)
     assert sse[3] <= 4.73e-4
     assert sse[4] <= 3.33e-4
+
+
+def test_dorrit(home, measured):
+    dorrit = measured("dorrit")
+    x, concentrations = (np.delete(dorrit[key], [1, 2, 4, 9], 0) for key in ("X", "concentrations"))
+    model = polyad.cp(home.array(x), 4, constraints="nonnegative")
+    assert model.info.relative_error**2 == pytest.approx(9.61e-4, abs=5e-7)
+    correlations = np.corrcoef(concentrations.T, host(model.factors[0]).T)[:4, 4:].max(axis=1)
+    assert correlations == pytest.approx([0.998, 0.998, 0.970, 0.990], abs=1e-3)

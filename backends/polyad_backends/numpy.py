@@ -86,5 +86,5 @@ BACKEND = Backend(
     to_host=np.asarray,
     on_host=lambda x: True,
     strides=lambda x: x.strides,
-    contiguous=lambda x: np.require(x, requirements="CA"),
+    contiguous=lambda x: np.require(x, requirements=("C", "A")),
 )

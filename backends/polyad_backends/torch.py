@@ -76,7 +76,7 @@ def _exact_products() -> Iterator[None]:
 @contextmanager
 def _precision(x: Tensor) -> Iterator[None]:
     with _exact_products, ExitStack() as stack:
-        if torch.amp.is_autocast_available(x.device.type):  # type: ignore[attr-defined]
+        if torch.amp.is_autocast_available(x.device.type):
             stack.enter_context(torch.autocast(x.device.type, enabled=False))
         yield
 

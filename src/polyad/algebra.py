@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import Array, backend_of, compiled, current_placement, namespace
+from polyad.data import Dense
 from polyad.inputs.arrays import is_host_data, together
+from polyad.inputs.layout import energy_of, in_memory_order, in_safe_range
 from polyad.inputs.options import mode_index, whole_number
-from polyad.inputs.tensor import Tensor, in_memory_order, in_safe_range, opened
+from polyad.inputs.tensor import Units, opened
 from polyad.kernels import products
 from polyad.kernels.mttkrp import mttkrps
 from polyad.kernels.svd import hidden_at_rank, svd
@@ -107,7 +109,8 @@ def norm(x: Any) -> Array:
     """The Frobenius norm, as a 0-d array. It keeps its digits on large or extreme input."""
     [x] = together({"x": x})
     with _precision(x):
-        _, energy, scale = in_safe_range(in_memory_order(x, 0)[0])
+        values, _ = in_memory_order(x, 0)
+        _, energy, scale = in_safe_range(values, energy_of(values))
         root = namespace(x).sqrt(energy)
         return (root if scale is None else root * scale)[0]
 
@@ -119,7 +122,9 @@ def truncated_svd(matrix: Any, rank: int) -> tuple[Array, Array, Array]:
         shape = tensor.data.shape
         if len(shape) != 2 or rank > min(shape):
             raise ValueError(f"rank={rank} needs a matrix at least that large, not shape {shape}.")
-        return _truncated_svd(tensor, rank)
+        return _truncated_svd(
+            tensor.complete("truncated_svd", "Remove NaN first."), tensor.units, rank
+        )
 
 
 def _placed(x: Any) -> Array:
@@ -159,8 +164,7 @@ def _mttkrp(values: Array, axes: tuple[int, ...], factors: tuple[Array, ...], mo
 
 
 @compiled
-def _truncated_svd(tensor: Tensor, rank: int) -> tuple[Array, Array, Array]:
-    data = tensor.data
+def _truncated_svd(data: Dense, units: Units, rank: int) -> tuple[Array, Array, Array]:
     basis = data.leading_vectors(0, rank, hidden_at_rank(rank)).vectors
     rotation, values, right = svd(data.project([basis, None]).in_mode_order())
-    return (basis.mT @ rotation)[0, ...], tensor.restored(values)[0, ...], right[0, ...]
+    return (basis.mT @ rotation)[0, ...], units.restored(values)[0, ...], right[0, ...]

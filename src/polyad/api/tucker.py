@@ -1,24 +1,35 @@
 """`polyad.tucker` and `polyad.hosvd`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, backend_of, compiled, is_traced, map_arrays
-from polyad.data.dense import Dense
+from polyad.backend import Array, compiled, is_traced, map_arrays
+from polyad.data import Dense
 from polyad.inputs import options
-from polyad.inputs.models import named_start, tucker_start
-from polyad.inputs.tensor import Tensor, opened
-from polyad.models.info import Info, warn_unless_converged
+from polyad.inputs.constraints import by_mode
+from polyad.inputs.models import factor_rows, named_start, parts
+from polyad.inputs.tensor import Tensor, Units, opened
+from polyad.models.info import Info, plain_error, warn_unless_converged
 from polyad.models.tucker import Tucker
 from polyad.solvers.outcome import Outcome
+from polyad.solvers.tucker.als import Problem, nonnegative_core
 from polyad.solvers.tucker.bounded import truncate_within
 from polyad.solvers.tucker.hosvd import Bases, Projection
-from polyad.solvers.tucker.strategy import MAX_ITER, TOL, finish, fit_hooi, fit_hosvd
+from polyad.solvers.tucker.strategy import (
+    ALS_TOL,
+    MAX_ITER,
+    TOL,
+    finish,
+    fit_als,
+    fit_hooi,
+    fit_hosvd,
+)
+from polyad.solvers.updates.constraint import FREE, Constraint
 
-Ranks = int | Sequence[int | None] | None
+Ranks = int | Sequence[int | None] | Mapping[Any, int | None] | None
 
 
 def hosvd(
@@ -33,7 +44,7 @@ def hosvd(
     x
         A real or complex tensor with two or more modes.
     ranks
-        The rank of each mode, or one rank for all. None in place of a rank leaves that mode
+        The rank of each mode, one rank for all, or a dict by mode. None in place of a rank leaves that mode
         untouched.
     max_error
         Instead of `ranks`: choose small ranks whose relative error is certain to be at most
@@ -53,12 +64,14 @@ def hosvd(
     (2, 2, 2)
     """
     with opened(x, batch_dims) as tensor:
-        data = tensor.data
+        data = tensor.complete("hosvd", "For missing cells, use polyad.tucker.")
         if max_error is not None:
             return _wrap(tensor, *_within(data, ranks, max_error))
         if ranks is None:
             ranks = [min(size, math.prod(data.shape) // size) for size in data.shape]
-        return _wrap(tensor, *fit_hosvd(data, options.tucker_ranks(ranks, data.shape)))
+        return _wrap(
+            tensor, *fit_hosvd(data, options.tucker_ranks(ranks, data.shape, tensor.names))
+        )
 
 
 def tucker(
@@ -66,6 +79,10 @@ def tucker(
     ranks: Ranks = None,
     *,
     max_error: float | None = None,
+    mask: Any = None,
+    cell_weights: Any = None,
+    constraints: Any = None,
+    fixed: Any = (),
     init: Any = "auto",
     starts: int | str = "auto",
     batch_dims: int = 0,
@@ -74,32 +91,35 @@ def tucker(
     seed: int | np.random.Generator | None = 0,
     progress: bool | None = None,
 ) -> Tucker:
-    """Fit a Tucker model by higher-order orthogonal iteration.
+    """Fit a Tucker model: a small core, multiplied by a factor along each mode.
 
     Parameters
     ----------
     x
         A real or complex tensor with two or more modes.
     ranks
-        The rank of each mode, or one rank for all. None in place of a rank leaves that mode
+        The rank of each mode, one rank for all, or a dict by mode. None in place of a rank leaves that mode
         untouched, and its factor is None: ``(5, None, None)`` is Tucker1.
     max_error
         Instead of `ranks`: choose small ranks whose relative error is certain to be at most this.
+    constraints
+        ``"nonnegative"``, ``"unimodal"`` or ``"simplex"``, given as for `cp`. When every fitted
+        factor is nonnegative, so is the core.
     init
         ``"auto"`` is the HOSVD, sketched where that is cheaper; ``"svd"`` is the HOSVD;
         ``"random"``; or a ``(core, factors)`` model.
     tol
-        Stop when less than this share of the squared error is left to gain (default 1e-4).
-        With 0, run exactly `max_iter` sweeps.
+        Stop when less than this share of the squared error is left to gain (default 1e-4, or 1e-6
+        with missing cells or weights alone). With 0, run exactly `max_iter` sweeps.
     max_iter
-        The most sweeps to run (default 500).
-    starts, batch_dims, seed, progress
+        The most sweeps to run (default 1000).
+    mask, cell_weights, fixed, starts, batch_dims, seed, progress
         As for `cp`.
 
     Returns
     -------
     Tucker
-        Its factors are orthonormal, with each column's largest entry positive, and its core is
+        Its free factors are orthonormal, with each column's largest entry positive, and its core is
         all-orthogonal.
 
     Examples
@@ -112,26 +132,58 @@ def tucker(
     if ranks is None and max_error is None:
         raise TypeError("tucker needs ranks, such as (5, 5, 5), or max_error, such as 0.05.")
     count, rng = options.start_count(starts) or 1, options.generator(seed)
-    tol, max_iter = TOL if tol is None else tol, MAX_ITER if max_iter is None else max_iter
-    with (
-        opened(x, batch_dims) as tensor,
-        options.loop_settings("Tucker", tensor.data, tol, max_iter, progress) as settings,
-    ):
-        data, name = tensor.data, named_start(init)
-        if max_error is None:
-            checked = options.tucker_ranks(ranks, data.shape)
-            first = name or tucker_start(init, tensor, checked)
-            fit = fit_hooi(data, checked, first, count, rng, settings)
-        elif name in ("auto", "svd"):
-            bounded = _within(data, ranks, max_error)
-            fit = fit_hooi(data, bounded[0].core.shape, bounded[0].bases, count, rng, settings)
-            fit = fit if fit[1].error.max() <= max_error**2 else bounded  # rounding may undo it
-        else:
-            raise ValueError("max_error chooses its own start. Leave out init, or give ranks.")
-        model = _wrap(tensor, *fit)
+    with opened(x, batch_dims, mask, cell_weights) as tensor:
+        data, shape = tensor.data, tensor.data.shape
+        checked = (
+            shape if max_error is not None else options.tucker_ranks(ranks, shape, tensor.names)
+        )
+        modes = _constraints(tensor, constraints, fixed, checked)
+        plain = isinstance(data, Dense) and set(modes) == {FREE}
+        tol = (
+            (TOL if isinstance(data, Dense) or set(modes) != {FREE} else ALS_TOL)
+            if tol is None
+            else tol
+        )
+        max_iter = MAX_ITER if max_iter is None else max_iter
+        first = named_start(init, modes) or factor_rows(
+            parts(init, "init")[1], tensor, checked, modes
+        )
+        with options.loop_settings("Tucker", data, tol, max_iter, progress) as settings:
+            if max_error is not None:
+                if not (plain and first in ("auto", "svd")):
+                    raise ValueError(
+                        "max_error can be guaranteed only with every cell observed, and with no "
+                        "cell_weights, constraints, fixed modes or init. Give ranks instead."
+                    )
+                bounded = _within(data.target, ranks, max_error)
+                fit = fit_hooi(
+                    data.target, bounded[0].core.shape, bounded[0].bases, count, rng, settings
+                )
+                fit = fit if fit[1].error.max() <= max_error**2 else bounded  # rounding may undo it
+            elif plain:
+                fit = fit_hooi(data.target, checked, first, count, rng, settings)
+            else:
+                tensor.warn_of_empty_slices([m for m, c in enumerate(modes) if not c.fixed])
+                problem = Problem(data, modes, nonnegative_core(modes, checked))
+                fit = fit_als(problem, checked, first, count, rng, settings)
+        model = _wrap(tensor, *fit, None if set(modes) == {FREE} else modes)
     assert model.info is not None
     warn_unless_converged(model.info, stops_early=tol > 0)
     return model
+
+
+def _constraints(
+    tensor: Tensor, constraints: Any, fixed: Any, ranks: Sequence[int | None]
+) -> tuple[Constraint, ...]:
+    modes = by_mode(
+        tensor, constraints, fixed, [mode for mode, rank in enumerate(ranks) if not rank]
+    )
+    if any(mode.penalised for mode in modes):
+        raise ValueError(
+            "L1, Ridge and Smooth cannot be used with tucker: a factor could escape them by "
+            "trading scale and rotation with the core. Use them with cp."
+        )
+    return tuple(mode._replace(orthogonal=False) for mode in modes)  # as free factors are anyway
 
 
 def _within(data: Dense, ranks: Ranks, max_error: float) -> tuple[Projection, Outcome]:
@@ -145,16 +197,20 @@ def _within(data: Dense, ranks: Ranks, max_error: float) -> tuple[Projection, Ou
     return finish(data, model, model.core.shape)
 
 
-def _wrap(tensor: Tensor, model: Projection, outcome: Outcome) -> Tucker:
-    core, factors = _for_user(model, tensor)
-    return Tucker._of(core=core, factors=factors, info=Info.of(outcome, tensor.batch_shape))
+def _wrap(
+    tensor: Tensor, model: Projection, outcome: Outcome, modes: tuple[Constraint, ...] | None = None
+) -> Tucker:
+    core, factors = _for_user(model, tensor.units)
+    error = plain_error(tensor, False, "tucker_residual", *model)
+    info = Info.of(outcome, tensor.units.batch_shape, error)
+    return Tucker._of(
+        core=core, factors=factors, info=info, labels=tensor.labels, constraints=modes
+    )
 
 
 @compiled
-def _for_user(model: Projection, tensor: Tensor) -> tuple[Array, Bases]:
-    backend = backend_of(model.core.values)
-    core = tensor.restored(model.core.in_mode_order())
+def _for_user(model: Projection, units: Units) -> tuple[Array, Bases]:
+    core = units.restored(model.core.in_mode_order())
     if all(basis is None for basis in model.bases):
-        core = backend.xp.asarray(core, copy=True)  # or it would be the user's own array
-    factors = map_arrays(lambda rows: tensor.unbatched(backend.contiguous(rows.mT)), model.bases)
-    return tensor.unbatched(backend.contiguous(core)), factors
+        core = core * 1  # or it would be the user's own array
+    return units.unbatched(core), map_arrays(lambda rows: units.unbatched(rows.mT), model.bases)

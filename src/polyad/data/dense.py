@@ -1,7 +1,7 @@
-"""A tensor whose cells are all in memory."""
+"""A tensor whose cells are all in memory, and all count alike."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from polyad.backend import Array, namespace
@@ -9,11 +9,23 @@ from polyad.data.equations import Equations
 from polyad.kernels.arrays import at_least, conj, precision, product, section, total
 from polyad.kernels.mttkrp import mttkrps
 from polyad.kernels.norm import squared_norm
-from polyad.kernels.products import blocks, mode_products, sum_of_outer_products
+from polyad.kernels.products import blocks, mode_products, sum_of_outer_products, unfolded
 from polyad.kernels.solve import row_gram
 from polyad.kernels.svd import Spectrum, leading_vectors
 
 T = TypeVar("T")
+
+
+class Block(NamedTuple):
+    """A model's values over a slice of one axis, so that it is never built whole."""
+
+    model: Array
+    axis: int
+    part: slice
+
+    def of(self, values: Array) -> Array:
+        """The matching slice of the data."""
+        return section(values, self.axis + 1, self.part)
 
 
 class Dense(NamedTuple):
@@ -41,29 +53,58 @@ class Dense(NamedTuple):
         """The size of each mode."""
         return tuple(self.values.shape[axis + 1] for axis in self.axes)
 
+    @property
+    def target(self) -> "Dense":
+        """The values that are read in each pass."""
+        return self
+
+    def proxy(self) -> "Dense":
+        """A dense tensor from which to take starts."""
+        return self
+
+    def mean_weight(self) -> Array:
+        """``(tensors,)``"""
+        return namespace(self.energy).ones_like(self.energy)
+
     def relative(self, squares: Array) -> Array:
         """Sums of squares as shares of ‖x‖²."""
         return squares / (self.energy + precision(self.energy).tiny)
+
+    def mttkrps(self, factor: Callable[[int], Array], modes: Sequence[int]) -> Iterator[Array]:
+        """Yield the MTTKRP of each of `modes`, with the factors as they are at the time."""
+        axes = self.axes
+        return mttkrps(self.values, lambda axis: factor(axes.index(axis)), [axes[m] for m in modes])
 
     def equations(self, factors: Sequence[Array], modes: Sequence[int]) -> Iterator[Equations]:
         """Yield the CP normal equations of each of `modes` in turn.
 
         After each, the caller may replace that mode's entry in `factors`.
         """
-        mode_at = self.by_axis(range(len(self.axes)))
-        sides = mttkrps(self.values, lambda a: factors[mode_at[a]], [self.axes[m] for m in modes])
-        grams = {m: row_gram(factor) for m, factor in enumerate(factors) if m != modes[0]}
-        for mode, rhs in zip(modes, sides, strict=True):
-            yield Equations(product([gram for m, gram in grams.items() if m != mode]), rhs)
-            grams[mode] = row_gram(factors[mode])
+        return with_grams(self.mttkrps(factors.__getitem__, modes), factors, modes)
+
+    def tucker_equations(
+        self, core: "Dense", bases: Sequence[Array | None], mode: int, partial: "Dense"
+    ) -> Equations:
+        """The normal equations of a Tucker factor. `partial` is projected on all the others."""
+        axis, others = self.axes[mode], [None if m == mode else b for m, b in enumerate(bases)]
+        slices = conj(unfolded(core.values, axis))
+        seen = unfolded(self.core_operator(core, others)(core.values), axis)
+        return Equations(slices @ seen.mT, slices @ unfolded(partial.values, axis).mT)
+
+    def core_operator(
+        self, core: "Dense", bases: Sequence[Array | None]
+    ) -> Callable[[Array], Array]:
+        """The left-hand side of the normal equations of a Tucker core, as a function."""
+        grams = core.by_axis([None if basis is None else row_gram(basis) for basis in bases])
+        return lambda values: mode_products(values, grams)
 
     def project(self, bases: Sequence[Array | None]) -> "Dense":
-        """The coordinates in the orthonormal rows ``(batch, rank, size)`` given for some modes."""
+        """The inner products with the rows ``(batch, rank, size)`` given for some modes."""
         matrices = [None if basis is None else conj(basis) for basis in bases]
         return self._replace(values=mode_products(self.values, self.by_axis(matrices)))
 
     def noting_loss(self) -> "Dense":
-        """This projection, with what it has lost noted, to the precision of `energy`."""
+        """A projection with what it has lost noted, to the precision of `energy`."""
         return self._replace(lost=at_least(self.energy - squared_norm(self.values), 0.0))
 
     def leading_vectors(
@@ -78,19 +119,30 @@ class Dense(NamedTuple):
 
     def cp_residual(self, factors: Sequence[Array]) -> Array:
         """‖x − model‖² of a CP model, to full precision."""
-        residual = self._residual(sum_of_outer_products, self.by_axis(factors))
+        residual = total(map(self.misfit, self.cp_blocks(factors)))
         return residual if self.lost is None else residual + self.lost
 
     def tucker_residual(self, core: "Dense", bases: Sequence[Array | None]) -> Array:
         """‖x − model‖² of a Tucker model, to full precision. `core` is laid out like `self`."""
-        factors = self.by_axis(bases)
-        if all(rows is None for rows in factors):
-            return squared_norm(self.values - core.values)
+        return total(map(self.misfit, self.tucker_blocks(core, bases)))
+
+    def misfit(self, block: Block) -> Array:
+        """The sum of squared differences from one block of a model."""
+        return squared_norm(block.model - block.of(self.values))
+
+    def cp_blocks(self, factors: Sequence[Array]) -> Iterator[Block]:
+        """A CP model, a block at a time."""
+        return self._blocks(sum_of_outer_products, self.by_axis(factors))
+
+    def tucker_blocks(self, core: "Dense", bases: Sequence[Array | None]) -> Iterator[Block]:
+        """A Tucker model, a block at a time."""
 
         def expand(factors: Sequence[Array | None]) -> Array:
             return mode_products(core.values, [None if f is None else f.mT for f in factors])
 
-        return self._residual(expand, factors)
+        if all(basis is None for basis in bases):
+            return iter([Block(core.values, 0, slice(None))])
+        return self._blocks(expand, self.by_axis(bases))
 
     def in_mode_order(self) -> Array:
         """The values as ``(batch, *shape)``."""
@@ -101,15 +153,22 @@ class Dense(NamedTuple):
         """Something given for each mode, in the order of `values`."""
         return [by_mode[self.axes.index(axis)] for axis in range(len(self.axes))]
 
-    def _residual(self, build: Callable[[list[Array]], Array], factors: list[Array]) -> Array:
-        """Subtract the model a block at a time, so that nothing as large as the data is made."""
+    def _blocks(
+        self, build: Callable[[list[Array]], Array], factors: list[Array]
+    ) -> Iterator[Block]:
         sizes = self.values.shape[1:]
         factored = [axis for axis, rows in enumerate(factors) if rows is not None]
         axis = max(factored, key=lambda a: min(sizes[a], 32))
-        cells = factors[axis].shape[0] * math.prod(sizes)
+        for part in blocks(sizes[axis], factors[axis].shape[0] * math.prod(sizes)):
+            cut = [*factors[:axis], factors[axis][..., part], *factors[axis + 1 :]]
+            yield Block(build(cut), axis, part)
 
-        def block(part: slice) -> Array:
-            model = build([*factors[:axis], factors[axis][..., part], *factors[axis + 1 :]])
-            return squared_norm(model - section(self.values, axis + 1, part))
 
-        return total(map(block, blocks(sizes[axis], cells)))
+def with_grams(
+    sides: Iterable[Array], factors: Sequence[Array], modes: Sequence[int]
+) -> Iterator[Equations]:
+    """Join each right-hand side with its Gram matrix, forming each factor's share only once."""
+    grams = {m: row_gram(factor) for m, factor in enumerate(factors) if m != modes[0]}
+    for mode, rhs in zip(modes, sides, strict=True):
+        yield Equations(product([gram for m, gram in grams.items() if m != mode]), rhs)
+        grams[mode] = row_gram(factors[mode])

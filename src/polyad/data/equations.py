@@ -3,28 +3,53 @@
 from typing import NamedTuple
 
 from polyad.backend import Array, namespace
-from polyad.kernels.arrays import precision, real
+from polyad.kernels.arrays import eye, precision, real
 from polyad.kernels.norm import inner
 from polyad.kernels.solve import solve
 
 
 class Equations(NamedTuple):
-    """Normal equations ``gram @ factor = rhs``, for a factor ``(starts, rank, size)``."""
+    """Normal equations ``gram @ factor = rhs``, for a factor ``(starts, rank, size)``.
+
+    Attributes
+    ----------
+    gram
+        ``(starts, rank, rank)``, or ``(starts, size, rank, rank)`` where cells have weights and
+        each entry of the mode has a Gram matrix of its own.
+    bound
+        In that case, one Gram matrix that is at least as large as each of them.
+    """
 
     gram: Array
     rhs: Array
+    bound: Array | None = None
 
     def times(self, factor: Array) -> Array:
         """The left-hand side at `factor`."""
-        return self.gram @ factor
+        if self.bound is None:
+            return self.gram @ factor
+        return (self.gram @ factor.mT[..., None])[..., 0].mT
 
     def solve(self, residual: Array) -> Array:
         """The change of factor that removes `residual` from the equations."""
-        return solve(self.gram, residual)
+        if self.bound is None:
+            return solve(self.gram, residual)
+        return solve(self.gram, residual.mT[..., None])[..., 0].mT
+
+    def by_entry(self) -> Array:
+        """The Gram matrices as ``(starts, size or 1, rank, rank)``."""
+        return self.gram[:, None, ...] if self.bound is None else self.gram
 
     def diagonal(self) -> Array:
         """The diagonal of `gram`, shaped to multiply a factor."""
-        return real(namespace(self.gram).linalg.diagonal(self.gram))[..., None]
+        return real(namespace(self.gram).linalg.diagonal(self.by_entry())).mT
+
+    def with_ridge(self, ridge: Array) -> "Equations":
+        """The equations with ``ridge (starts, rank, 1)`` added to the diagonal."""
+        shift = ridge * eye(ridge.shape[1], ridge)
+        if self.bound is None:
+            return self._replace(gram=self.gram + shift)
+        return Equations(self.gram + shift[:, None, ...], self.rhs, self.bound + shift)
 
     def holds(self, residual: Array) -> Array:
         """Whether `residual` is mere rounding. A singular system would magnify it without end."""

@@ -5,21 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, is_traced, namespace, read
+from polyad.backend import Array, namespace
 from polyad.inputs.arrays import following
+from polyad.inputs.cells import known
 from polyad.inputs.tensor import Tensor
 from polyad.solvers.cp.components import Factors
-from polyad.solvers.tucker.hosvd import Bases, Ranks
+from polyad.solvers.tucker.hosvd import Bases
+from polyad.solvers.updates.constraint import Constraint
 
 _NAMED_STARTS = ("auto", "random", "svd")
 
 
-def named_start(init: Any) -> str | None:
+def named_start(init: Any, modes: Sequence[Constraint] = ()) -> str | None:
     """The name of a kind of start, or None if `init` is to be read as a model."""
     if not isinstance(init, str):
         return None
     if init not in _NAMED_STARTS:
         raise ValueError(f"init must be 'auto', 'random', 'svd' or a model, not {init!r}.")
+    if any(mode.fixed for mode in modes):
+        raise ValueError(
+            "fixed modes take their factors from init. Pass init=(None, factors), "
+            "with None for any factor that you do not have."
+        )
     return init
 
 
@@ -35,40 +42,47 @@ def parts(model: Any, name: str) -> tuple[Any, list[Any]]:
         ) from error
 
 
-def cp_start(init: Any, tensor: Tensor, rank: int) -> tuple[Array, Factors]:
+def cp_parts(
+    model: Any, tensor: Tensor, rank: int, modes: Sequence[Constraint]
+) -> tuple[Array, Factors]:
     """The weights ``(tensors, rank)`` and factors of a starting CP model, beside the data."""
-    weights, factors = parts(init, "init")
-    rows = _rows(factors, tensor, [rank] * len(tensor.data.shape))
-    weights = np.ones(rank) if weights is None else weights
-    return _beside(weights, tensor, (rank,), "init's weights"), tuple(rows)
+    weights, factors = parts(model, "init")
+    rows = factor_rows(factors, tensor, [rank] * len(modes), modes)
+    xp = namespace(tensor.data.energy)
+    for mode, constraint in enumerate(modes):
+        if constraint.fixed and known(xp.any(xp.all(rows[mode] == 0, axis=2))):
+            raise ValueError(f"The fixed factor for mode {mode} has a column of zeros. Remove it.")
+    return beside(
+        np.ones(rank) if weights is None else weights, tensor, (rank,), "init's weights"
+    ), rows
 
 
-def tucker_start(init: Any, tensor: Tensor, ranks: Ranks) -> Bases:
-    """The factors of a starting Tucker model, beside the data."""
-    return tuple(_rows(parts(init, "init")[1], tensor, ranks))
-
-
-def _rows(factors: list[Any], tensor: Tensor, ranks: Sequence[int | None]) -> list[Array]:
+def factor_rows(
+    factors: list[Any], tensor: Tensor, ranks: Sequence[int | None], modes: Sequence[Constraint]
+) -> Bases:
+    """The factors of a starting model in rows, beside the data. A free one may be None."""
     shape = tensor.data.shape
     if len(factors) != len(shape):
         raise ValueError(f"init has {len(factors)} factors, but x has {len(shape)} modes.")
-    return [
-        rank and _beside(factor, tensor, (size, rank), f"init's factor for mode {mode}").mT
-        for mode, (factor, size, rank) in enumerate(zip(factors, shape, ranks, strict=True))
-    ]
+    rows = []
+    for mode, (factor, size, rank) in enumerate(zip(factors, shape, ranks, strict=True)):
+        name = f"init's factor for mode {mode}"
+        if factor is None and rank and modes[mode].fixed:
+            raise ValueError(f"{name} is None, but that mode is fixed.")
+        rows.append(
+            None if factor is None or not rank else beside(factor, tensor, (size, rank), name).mT
+        )
+    return tuple(rows)
 
 
-def _beside(part: Any, tensor: Tensor, shape: tuple[int, ...], name: str) -> Array:
-    """One part of a model, checked, with a row for each tensor of the batch."""
-    if part is None:
-        raise ValueError(f"{name} is None, but must have shape {shape}.")
-    array = following(part, tensor.data.values, name)
-    xp, batched = namespace(array), (*tensor.batch_shape, *shape)
+def beside(part: Any, tensor: Tensor, shape: tuple[int, ...], name: str) -> Array:
+    """A copy of one part of a model, checked, with a row for each tensor of the batch."""
+    array = following(part, tensor.data.target.values, name)
+    xp, batched = namespace(array), (*tensor.units.batch_shape, *shape)
     if tuple(array.shape) not in (shape, batched):
         raise ValueError(
             f"{name} has shape {tuple(array.shape)}, but the data and the rank call for {batched}."
         )
-    finite = xp.all(xp.isfinite(array))
-    if not is_traced(finite) and not read(finite):
+    if known(~xp.all(xp.isfinite(array))):
         raise ValueError(f"{name} holds NaN or infinite values.")
-    return xp.reshape(xp.broadcast_to(array, batched), (-1, *shape))
+    return xp.reshape(xp.broadcast_to(array, batched), (-1, *shape)) * 1

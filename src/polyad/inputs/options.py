@@ -3,14 +3,13 @@
 import math
 import numbers
 import operator
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from polyad.data.dense import Dense
+from polyad.data import Observed
 from polyad.kernels.arrays import precision
 from polyad.solvers.loop import Settings
 from polyad.solvers.progress import Progress
@@ -39,19 +38,25 @@ def real_number(value: Any, name: str) -> float:
     return float(value)
 
 
-def mode_index(mode: Any, order: int, name: str = "mode") -> int:
-    """A mode, counted from 0."""
+def mode_index(mode: Any, order: int, name: str = "mode", names: Sequence[Any] = ()) -> int:
+    """A mode, counted from 0, that is given by number or by one of `names`."""
     index = _integer(mode)
-    if index is None:
-        raise TypeError(f"{name} must be an integer from 0 to {order - 1}, not {mode!r}.")
-    if not -order <= index < order:
-        raise ValueError(f"There is no {name} {index} among {order} modes. Use 0 to {order - 1}.")
+    if index is None and mode in names:
+        return names.index(mode)
+    choices = f"0 to {order - 1}" + (f", or one of {tuple(names)}" if names else "")
+    if index is None and not isinstance(mode, str):
+        raise TypeError(f"{name} must be an integer or a name, not {mode!r}. Use {choices}.")
+    if index is None or not -order <= index < order:
+        raise ValueError(f"There is no {name} {mode!r} among {order} modes. Use {choices}.")
     return index % order
 
 
-def tucker_ranks(ranks: Any, shape: Sequence[int]) -> Ranks:
+def tucker_ranks(ranks: Any, shape: Sequence[int], names: Sequence[Any] = ()) -> Ranks:
     """A rank for each mode, or None for one that is left untouched."""
-    if isinstance(ranks, str) or np.ndim(np.array(ranks, dtype=object)) == 0:
+    if isinstance(ranks, Mapping):
+        given = {mode_index(mode, len(shape), names=names): rank for mode, rank in ranks.items()}
+        ranks = [given.get(mode) for mode in range(len(shape))]
+    elif isinstance(ranks, str) or np.ndim(np.array(ranks, dtype=object)) == 0:
         ranks = [whole_number(ranks, "ranks")] * len(shape)
     if len(ranks) != len(shape):
         raise ValueError(
@@ -65,8 +70,8 @@ def tucker_ranks(ranks: Any, shape: Sequence[int]) -> Ranks:
     for mode, (rank, size) in enumerate(zip(checked, shape, strict=True)):
         if rank is not None and rank > size:
             raise ValueError(
-                f"ranks asks for {rank} components of mode {mode}, which has size {size}. "
-                f"Use at most {size}."
+                f"ranks asks for {rank} components of mode {names[mode] if names else mode!r}, "
+                f"which has size {size}. Use at most {size}."
             )
     return checked
 
@@ -95,7 +100,7 @@ def generator(seed: Any) -> np.random.Generator:
 
 @contextmanager
 def loop_settings(
-    title: str, data: Dense, tol: Any, max_iter: Any, progress: Any
+    title: str, data: Observed, tol: Any, max_iter: Any, progress: Any
 ) -> Iterator[Settings]:
     """The loop's settings, with a progress bar that is closed after the block."""
     rule = Rule(real_number(tol, "tol"), precision(data.energy).eps, data.energy.shape[0])
@@ -104,19 +109,6 @@ def loop_settings(
         raise TypeError(f"progress must be True, False or None, not {progress!r}.")
     with Progress(title, progress) as bar:
         yield Settings(rule, max_iter, bar)
-
-
-def check_memory(numbers_needed: float, data: Dense, what: str) -> None:
-    """Refuse a job that needs more than this machine's memory, before any of it is allocated."""
-    needed = numbers_needed * precision(data.values).host.itemsize
-    memory = 2**40  # where the system does not say
-    if hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if needed > memory:
-        raise ValueError(
-            f"{what} needs about {needed / 1e9:,.0f} GB of memory, and this machine has "
-            f"{memory / 1e9:,.0f} GB. Lower the rank or the number of starts."
-        )
 
 
 def _integer(value: Any) -> int | None:

@@ -1,35 +1,36 @@
 """From the user's tensor to a kind of data."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, backend_of, compiled, is_traced, namespace, read
-from polyad.data.dense import Dense
+from polyad.backend import Array, Placement, backend_of, compiled, is_traced, namespace, read
+from polyad.data import Dense, Observed, Weighted
+from polyad.data.weighted import weighted
+from polyad.inputs import cells
 from polyad.inputs.arrays import as_floating, is_host_data, send_host_data
-from polyad.inputs.options import whole_number
+from polyad.inputs.labels import Labels, aligned
+from polyad.inputs.layout import energy_of, in_memory_order, in_safe_range, normalised
+from polyad.inputs.options import mode_index, whole_number
+from polyad.inputs.warn import warn
 from polyad.kernels.arrays import precision
-from polyad.kernels.norm import squared_norm
 
 
-class Tensor(NamedTuple):
-    """The user's tensor, ready to fit.
+class Units(NamedTuple):
+    """How the data that solvers see differs from the user's.
 
     Attributes
     ----------
-    data
-        Its values, divided by `scale`.
-    scale
-        ``(tensors,)``, or None if the values were in a safe range already.
+    scale, weight_scale
+        ``(tensors,)``: what the values and the cell weights were divided by, or None.
     batch_shape
         The leading axes that index separate tensors.
     """
 
-    data: Dense
     scale: Array | None
+    weight_scale: Array | None
     batch_shape: tuple[int, ...]
 
     def restored(self, array: Array) -> Array:
@@ -40,28 +41,113 @@ class Tensor(NamedTuple):
 
     def unbatched(self, array: Array) -> Array:
         """An array ``(tensors, ...)`` with the user's batch axes, if any, in place of the first."""
+        array = backend_of(array).contiguous(array)
         return namespace(array).reshape(array, (*self.batch_shape, *array.shape[1:]))
 
 
+class Tensor(NamedTuple):
+    """The user's tensor, ready to fit."""
+
+    data: Observed
+    units: Units
+    labels: Labels | None
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        """The names of the modes, if they have any."""
+        return self.labels.names[len(self.units.batch_shape) :] if self.labels else ()
+
+    def mode(self, mode: Any, name: str = "mode") -> int:
+        """A mode that is given by number or by name."""
+        return mode_index(mode, len(self.data.shape), name, self.names)
+
+    def complete(self, who: str, instead: str) -> Dense:
+        """The data, for a method that needs every cell."""
+        if not isinstance(self.data, Dense):
+            raise ValueError(f"{who} needs every cell of x, with equal weights. {instead}")
+        return self.data
+
+    def warn_of_empty_slices(self, modes: range | list[int]) -> None:
+        """Name the slices that have no observed cell."""
+        if not isinstance(self.data, Weighted) or is_traced(self.data.energy):
+            return
+        found = []
+        for mode in modes:
+            empty = np.flatnonzero(
+                (read(compiled(Weighted.coverage)(self.data, mode)) == 0).any(axis=0)
+            )
+            if empty.size:
+                axis, more = mode + len(self.units.batch_shape), " (and more)" * (empty.size > 10)
+                plain = f"{empty[:10].tolist()} of mode {mode}"
+                found.append(
+                    (self.labels.describe(axis, empty[:10]) if self.labels else plain) + more
+                )
+        if found:
+            warn(
+                f"No cell is observed in the slices {', '.join(found)}. The data says nothing of "
+                "them, so their factor rows are zero unless a constraint sets them."
+            )
+
+
 @contextmanager
-def opened(x: Any, batch_dims: int = 0) -> Iterator[Tensor]:
-    """Check and place `x`, and compute at its full precision within the block."""
+def opened(
+    x: Any,
+    batch_dims: int = 0,
+    mask: Any = None,
+    cell_weights: Any = None,
+    *,
+    labels: Labels | None = None,
+    beside: Array | None = None,
+) -> Iterator[Tensor]:
+    """Check and place `x`, and compute at its full precision within the block.
+
+    `labels` are those of a bare `x`. Host data goes `beside` an array if one is given.
+    """
     batch_dims = whole_number(batch_dims, "batch_dims", minimum=0)
-    from_host = is_host_data(x)
-    x = as_floating(x, "x")
-    _check_shape(tuple(x.shape), batch_dims)
-    batch_shape = tuple(x.shape[:batch_dims])
+    x, own = aligned(x, None, "x")
+    labels = own or labels
+    masks = [] if mask is None else [aligned(mask, labels, "mask")[0]]
+    weights = aligned(cell_weights, labels, "cell_weights")[0]
+    if np.ma.is_masked(x):
+        masks.append(~x.mask)
+    from_host, x = is_host_data(x), as_floating(x, "x")
+    shape = tuple(x.shape)
+    _check_shape(shape, batch_dims)
     with backend_of(x).precision(x):
         values, axes = in_memory_order(x, batch_dims)
-    if from_host:
+    if from_host and beside is not None:
+        dtype = np.result_type(
+            precision(beside).host, np.complex64 if precision(x).is_complex else np.float32
+        )
+        values = send_host_data(values.astype(dtype, copy=False), Placement.of(beside))
+    elif from_host:
         values = send_host_data(values)
     with backend_of(values).precision(values):
-        values, energy, scale = in_safe_range(values)
-        if scale is not None and not is_traced(scale) and not np.isfinite(read(scale)).all():
-            raise ValueError(
-                "x holds infinite values. Replace them with NaN to treat them as missing."
-            )
-        yield Tensor(Dense(values, axes, energy), scale, batch_shape)
+        masks = [cells.checked_mask(mask, values, shape, axes) for mask in masks]
+        weights = None if weights is None else cells.checked_weights(weights, values, shape, axes)
+        data, scale, weight_scale = _as_data(values, axes, tuple(masks), weights)
+        del x, values, masks, weights
+        yield Tensor(data, Units(scale, weight_scale, shape[:batch_dims]), labels)
+
+
+def _as_data(
+    values: Array, axes: tuple[int, ...], masks: tuple[Array, ...], weights: Array | None
+) -> tuple[Observed, Array | None, Array | None]:
+    """The kind of data that fits these cells, and what values and weights were divided by."""
+    xp, energy, seen = namespace(values), energy_of(values), None
+    if masks or weights is not None or (not is_traced(energy) and np.isnan(read(energy)).any()):
+        values, seen, weights = cells.observed(values, masks, weights)
+        cells.check_observed(seen, weights)
+        energy = energy_of(values)
+    values, energy, scale = in_safe_range(values, energy)
+    if scale is not None and not is_traced(scale) and not np.isfinite(read(scale)).all():
+        raise ValueError("x holds infinite values. Replace them with NaN to treat them as missing.")
+    if weights is not None:
+        weights, weight_scale = normalised(weights)
+        return weighted(values, weights, axes), scale, weight_scale
+    if seen is None or cells.known(xp.all(seen)):
+        return Dense(values, axes, energy), scale, None
+    return weighted(values, seen, axes), scale, None
 
 
 def _check_shape(shape: tuple[int, ...], batch_dims: int) -> None:
@@ -75,38 +161,3 @@ def _check_shape(shape: tuple[int, ...], batch_dims: int) -> None:
         raise ValueError(
             f"x has shape {shape}: mode {shape.index(0)} is empty. Every mode needs an entry."
         )
-
-
-def in_memory_order(x: Array, batch_dims: int) -> tuple[Array, tuple[int, ...]]:
-    """`x` as a C-contiguous ``(tensors, *sizes)``, copied only if no order of modes is that."""
-    backend = backend_of(x)
-    xp, strides = backend.xp, list(backend.strides(x))[batch_dims:]
-    modes = sorted(range(len(strides)), key=lambda mode: -abs(strides[mode]))
-    if modes != sorted(modes):
-        x = xp.permute_dims(x, (*range(batch_dims), *(batch_dims + mode for mode in modes)))
-    shape = (math.prod(x.shape[:batch_dims]), *x.shape[batch_dims:])
-    view = backend.view or xp.reshape
-    return view(backend.contiguous(x), shape), tuple(map(modes.index, range(len(modes))))
-
-
-def in_safe_range(values: Array) -> tuple[Array, Array, Array | None]:
-    """Values whose squares are safe, their squared norms, and the divisors if any were needed."""
-    energy = _energy(values)
-    if not is_traced(energy):
-        low, high = (1e-12, 1e20) if precision(values).eps > 1e-10 else (1e-100, 1e100)
-        known = read(energy)
-        if np.all((low < known) & (known < high)):
-            return values, energy, None
-    values, scale = _normalised(values)
-    return values, _energy(values), scale
-
-
-_energy = compiled(squared_norm)
-
-
-@compiled
-def _normalised(values: Array) -> tuple[Array, Array]:
-    xp = namespace(values)
-    peak = xp.max(xp.abs(values), axis=tuple(range(1, values.ndim)), keepdims=True)
-    scale = xp.where(peak == 0, 1.0, peak)
-    return values / scale, xp.reshape(scale, (-1,))

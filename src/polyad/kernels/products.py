@@ -16,6 +16,14 @@ def around(tensor: Array, start: int, stop: int) -> Array:
     return namespace(tensor).reshape(tensor, (batch, *sizes))
 
 
+def unfolded(tensor: Array, axis: int) -> Array:
+    """The unfoldings ``(batch, size, the rest)``: a view along an outer axis, else a copy."""
+    xp, view = namespace(tensor), around(tensor, axis, axis + 1)
+    if view.shape[3] == 1:
+        return view[..., 0].mT
+    return xp.reshape(xp.permute_dims(view, (0, 2, 1, 3)), (view.shape[0], view.shape[2], -1))
+
+
 def mode_product(tensor: Array, matrix: Array, axis: int) -> Array:
     """Apply `matrix` ``(batch, new size, size)`` along one axis of `tensor`."""
     view = around(tensor, axis, axis + 1)

@@ -1,7 +1,10 @@
 """Small dense problems: Gram systems that may be singular, and eigenvectors."""
 
-from polyad.backend import Array, kernel, namespace
+from collections.abc import Callable
+
+from polyad.backend import Array, kernel, namespace, repeat
 from polyad.kernels.arrays import conj, eye, precision
+from polyad.kernels.norm import inner
 
 
 def row_gram(rows: Array) -> Array:
@@ -30,3 +33,31 @@ def solve_square(matrix: Array, rhs: Array) -> Array:
 def eigenvectors(matrices: Array) -> Array:
     """The eigenvectors, in columns, of a batch of small square matrices."""
     return namespace(matrices).linalg.eig(matrices)[1]
+
+
+def conjugate_gradients(
+    apply: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    rhs: Array,
+    enough: Array,
+    limit: int,
+    dot: Callable[[Array, Array], Array] = inner,
+) -> Array:
+    """Solve ``apply(x) = rhs`` for each of a batch, until less than `enough` is left to gain."""
+    xp, spread = namespace(rhs), (..., *[None] * (rhs.ndim - 1))
+
+    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        solution, residual, direction, size = carry
+        image = apply(direction)
+        curvature = dot(direction, image)
+        active = (size > enough) & (curvature > 0)
+        length = xp.where(active, size / curvature, 0.0)[spread]
+        residual = residual - length * image
+        smoothed = precondition(residual)
+        new_size = xp.where(active, dot(residual, smoothed), 0.0)
+        memory = xp.where(active, new_size / size, 0.0)[spread]
+        return solution + length * direction, residual, smoothed + memory * direction, new_size
+
+    direction = precondition(rhs)
+    start: tuple[Array, ...] = xp.zeros_like(rhs), rhs, direction, dot(rhs, direction)
+    return repeat(advance, start, limit, lambda carry: xp.any(carry[3] > enough))[0]

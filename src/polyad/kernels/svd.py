@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from polyad.backend import Array, branch, kernel, namespace
 from polyad.kernels.arrays import at_least, conj, full, precision, real, section, total
-from polyad.kernels.products import around, blocks
+from polyad.kernels.products import around, blocks, unfolded
 
 _TINY = 1500  # cells, up to which one call of the SVD is the quickest route
 
@@ -39,12 +39,12 @@ def leading_vectors(
     view = around(tensor, axis, axis + 1)
     _, before, size, after = view.shape
     if size * before * after <= _TINY and rank <= min(size, before * after):
-        u, s, _ = svd(_unfolding(view))
+        u, s, _ = svd(unfolded(view, 1))
         return Spectrum(u[..., :rank].mT, s * s)
     if size <= before * after:
         vectors, energies = _spectrum(view, rank, hidden, guess)
     else:
-        flipped = _unfolding(view).mT
+        flipped = unfolded(view, 1).mT
         guess = None if guess is None else conj(guess) @ flipped.mT
         right, energies = _spectrum(flipped[:, None, ...], min(rank, before * after), hidden, guess)
         vectors = orthonormal_rows(conj(right) @ flipped, rank)
@@ -54,7 +54,7 @@ def leading_vectors(
 def singular_values(tensor: Array, axis: int) -> Array:
     """The singular values of the unfolding along `axis`, as many as that axis is long."""
     xp, (batch, size) = namespace(tensor), (tensor.shape[0], tensor.shape[axis + 1])
-    values = xp.linalg.svdvals(_unfolding(around(tensor, axis, axis + 1)))
+    values = xp.linalg.svdvals(unfolded(tensor, axis))
     return xp.concat([values, full((batch, size - values.shape[1]), 0, values)], axis=1)
 
 
@@ -90,22 +90,14 @@ def gram(view: Array) -> Array:
     _, before, _, after = view.shape
     if precision(view).is_complex or min(before, after) > 1:  # these need a copy
         return total(block @ conj(block).mT for block in _column_blocks(view))
-    unfolding = _unfolding(view)
+    unfolding = unfolded(view, 1)
     return unfolding @ unfolding.mT
-
-
-def _unfolding(view: Array) -> Array:
-    """The matrices ``(batch, size, before × after)``: a view along an outer axis, else a copy."""
-    xp, (batch, _, size, after) = namespace(view), view.shape
-    if after == 1:
-        return view[..., 0].mT
-    return xp.reshape(xp.permute_dims(view, (0, 2, 1, 3)), (batch, size, -1))
 
 
 def _column_blocks(view: Array) -> Iterator[Array]:
     axis = 1 if view.shape[1] >= min(view.shape[3], 32) else 3
     parts = blocks(view.shape[axis], math.prod(view.shape))
-    return (_unfolding(section(view, axis, part)) for part in parts)
+    return (unfolded(section(view, axis, part), 1) for part in parts)
 
 
 def _spectrum(

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, compiled, namespace
+from polyad.backend import Array, backend_of, compiled, namespace
 from polyad.inputs.arrays import together
 from polyad.kernels.products import sum_of_outer_products
 from polyad.models.model import Model
+from polyad.models.new_samples import cp_scores, opened_like, residual_norms
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +74,39 @@ class CP(Model):
         """The tensor that the model stands for, on the model's backend and device."""
         with self._precision():
             return _reconstruct(self.weights, tuple(self.factors), self.shape)
+
+    def transform(
+        self, new: Any, mode: Any = 0, *, mask: Any = None, cell_weights: Any = None
+    ) -> Any:
+        """The scores of new samples, under the model's constraints.
+
+        Parameters
+        ----------
+        new
+            A tensor like the one that was fitted, with any number of entries along `mode`.
+            Labelled data is matched to the model by its names and coordinates.
+        mask, cell_weights
+            As for `polyad.cp`.
+
+        Returns
+        -------
+        array (samples, rank), or a DataFrame for labelled data
+            On the scale of ``factors[mode] * weights``.
+        """
+        with opened_like(self, new, mode, mask, cell_weights) as (tensor, index, settings):
+            rows = cp_scores(self, tensor, index, settings)[index]
+            scores = tensor.units.unbatched(tensor.units.restored(rows.mT))
+        if tensor.labels is None or tensor.units.batch_shape:
+            return scores
+        return tensor.labels.frame(index, backend_of(scores).to_host(scores))
+
+    def residuals(
+        self, new: Any, mode: Any = 0, *, mask: Any = None, cell_weights: Any = None
+    ) -> Any:
+        """The norm, on its observed cells, of what `transform` leaves of each sample."""
+        with opened_like(self, new, mode, mask, cell_weights) as (tensor, index, settings):
+            factors = tensor.data.target.by_axis(cp_scores(self, tensor, index, settings))
+            return residual_norms(tensor, compiled(sum_of_outer_products)(tuple(factors)), index)
 
     def _size(self) -> str:
         return f"rank={self.rank}"

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import is_traced, namespace
+from polyad.backend import Array, compiled, is_traced, namespace, read
+from polyad.data import Observed, Weighted
+from polyad.inputs.tensor import Tensor
 from polyad.inputs.warn import warn
 from polyad.solvers.outcome import Outcome
 from polyad.solvers.stopping import Status
@@ -28,7 +30,8 @@ class Info:
     iterations
         Iterations on the full data. Those on a compressed core are not counted.
     history
-        The relative error after each of them.
+        The relative error after each of them. Here and in `start_errors` it is that of the loss
+        being minimised, so it includes any cell weights and penalties.
     start_errors
         The relative error of each start when it stopped or was dropped.
     code
@@ -62,8 +65,10 @@ class Info:
         return f"Info({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     @classmethod
-    def of(cls, outcome: Outcome, batch_shape: tuple[int, ...]) -> "Info":
-        """The user's view of a solver's outcome."""
+    def of(
+        cls, outcome: Outcome, batch_shape: tuple[int, ...], plain: Array | None = None
+    ) -> "Info":
+        """The user's view of a solver's outcome, with the `plain` error if the loss was another."""
         xp = namespace(outcome.error)
         # Counting gains back from the measured error gives digits that estimates would lack.
         gains = xp.take_along_axis(
@@ -73,13 +78,30 @@ class Info:
         later = xp.where(xp.isnan(gains), gains, from_here[:, 1:])
         error, history, starts = (
             xp.sqrt(xp.maximum(squared, 0))
-            for squared in (outcome.error, outcome.error[:, None] + later, outcome.start_errors)
+            for squared in (
+                outcome.error if plain is None else plain,
+                outcome.error[:, None] + later,
+                outcome.start_errors,
+            )
         )
         if not is_traced(error):
             history = history[:, : outcome.iterations.max()]
         fields = error, outcome.iterations, history, starts, outcome.status
         shaped = [xp.reshape(field, (*batch_shape, *field.shape[1:])) for field in fields]
         return cls(*(f if f.ndim or is_traced(f) else f.item() for f in shaped))
+
+
+def plain_error(tensor: Tensor, penalised: bool, residual: str, *model: Any) -> Array | None:
+    """The squared relative error without cell weights or penalties, if the fit had any."""
+    if not penalised and tensor.units.weight_scale is None:
+        return None
+    return read(_plain_error(tensor.data, residual, model))
+
+
+@compiled
+def _plain_error(data: Observed, residual: str, model: tuple[Any, ...]) -> Array:
+    data = data.unweighted() if isinstance(data, Weighted) else data
+    return data.relative(getattr(data, residual)(*model))
 
 
 def warn_unless_converged(info: Info, stops_early: bool) -> None:

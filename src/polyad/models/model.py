@@ -11,7 +11,9 @@ import numpy as np
 
 from polyad.backend import Array, Placement, backend_of, first_array, map_arrays
 from polyad.inputs.arrays import send_host_data
+from polyad.inputs.labels import Labels
 from polyad.models.info import Info
+from polyad.solvers.updates.constraint import Constraint
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -22,9 +24,15 @@ class Model(ABC):
     ----------
     info
         How the fit went, or None for a model made from arrays.
+    labels
+        The names and coordinates of the data's axes, if it had any.
+    constraints
+        What was asked of each mode, if anything was.
     """
 
     info: Info | None = dataclasses.field(default=None, kw_only=True)
+    labels: Labels | None = dataclasses.field(default=None, kw_only=True)
+    constraints: tuple[Constraint, ...] | None = dataclasses.field(default=None, kw_only=True)
 
     _parts: ClassVar[tuple[str, ...]]
     """The fields that hold arrays, in the order of unpacking."""
@@ -62,6 +70,13 @@ class Model(ABC):
             return send_host_data(np.array(backend_of(array).to_host(array)), target)
 
         return self._with(**{name: map_arrays(move, getattr(self, name)) for name in self._parts})
+
+    def labelled(self) -> tuple[Any, Any]:
+        """The weights or core in NumPy, and each factor as a DataFrame indexed by its mode."""
+        head, factors = self.to("numpy")
+        if self.labels is None or len(self.shape) != len(factors):
+            raise ValueError("labelled() needs a model of one xarray or pandas tensor.")
+        return head, [None if f is None else self.labels.frame(m, f) for m, f in enumerate(factors)]
 
     def __iter__(self) -> Iterator[Any]:
         parts = (getattr(self, name) for name in self._parts)

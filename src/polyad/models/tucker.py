@@ -3,12 +3,19 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from polyad.backend import Array, compiled, map_arrays, namespace
 from polyad.inputs.arrays import together
+from polyad.inputs.options import mode_index
+from polyad.kernels.arrays import conj
 from polyad.kernels.products import mode_products
 from polyad.kernels.svd import singular_values
 from polyad.models.model import Model
+from polyad.models.new_samples import opened_like, residual_norms, tucker_cores
+from polyad.solvers.tucker.als import nonnegative_core
+from polyad.solvers.tucker.varimax import varimax
+from polyad.solvers.updates.constraint import FREE
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,6 +84,50 @@ class Tucker(Model):
         with self._precision():
             return _reconstruct(self.core, tuple(self.factors), self.shape)
 
+    @property
+    def has_nonnegative_core(self) -> bool:
+        """Whether the core was constrained, as it is when every factor is nonnegative."""
+        return nonnegative_core(self.constraints or (), [f is not None for f in self.factors])
+
+    def transform(
+        self, new: Any, mode: Any = 0, *, mask: Any = None, cell_weights: Any = None
+    ) -> Array:
+        """Each new sample's core in the other modes' factors (multilinear PCA).
+
+        The arguments are those of `CP.transform`. The result has the shape of `core`, with the
+        samples along `mode`.
+        """
+        with opened_like(self, new, mode, mask, cell_weights) as (tensor, index, settings):
+            core = tucker_cores(self, tensor, index, settings).core
+            return tensor.units.unbatched(tensor.units.restored(core.in_mode_order()))
+
+    def residuals(
+        self, new: Any, mode: Any = 0, *, mask: Any = None, cell_weights: Any = None
+    ) -> Any:
+        """The norm, on its observed cells, of what `transform` leaves of each sample."""
+        with opened_like(self, new, mode, mask, cell_weights) as (tensor, index, settings):
+            core, bases = tucker_cores(self, tensor, index, settings)
+            columns = tuple(core.by_axis(map_arrays(lambda rows: rows.mT, bases)))
+            return residual_norms(tensor, compiled(mode_products)(core.values, columns), index)
+
+    def varimax(self, modes: Any = None) -> "Tucker":
+        """The same tensor, with factors rotated so that each column has few large entries.
+
+        `modes` is one mode or several; the default is all that have a factor and no constraint.
+        """
+        order, asked = len(self.factors), self.constraints or [FREE] * len(self.factors)
+        free = [m for m, f in enumerate(self.factors) if f is not None and asked[m].may_flip]
+        names = self.labels.names[-order:] if self.labels else ()
+        modes = free if modes is None else modes if isinstance(modes, list | tuple) else [modes]
+        chosen = {mode_index(mode, order, names=names) for mode in modes}
+        if held := chosen - set(free):
+            raise ValueError(
+                f"Mode {min(held)} is untouched, fixed or constrained: it cannot rotate."
+            )
+        with self._precision():
+            core, factors = _rotated(self.core, tuple(self.factors), tuple(sorted(chosen)))
+        return self._with(core=core, factors=factors)
+
     def _size(self) -> str:
         return f"ranks={self.ranks}"
 
@@ -90,6 +141,20 @@ def _batched(core: Array, factors: tuple[Array | None, ...]) -> tuple[Array, tup
 @compiled
 def _reconstruct(core: Array, factors: tuple[Array | None, ...], shape: tuple[int, ...]) -> Array:
     return namespace(core).reshape(mode_products(*_batched(core, factors)), shape)
+
+
+@compiled
+def _rotated(
+    core: Array, factors: tuple[Array, ...], modes: tuple[int, ...]
+) -> tuple[Array, tuple[Array, ...]]:
+    xp, (cores, columns) = namespace(core), _batched(core, factors)
+    turns = [varimax(factor) if mode in modes else None for mode, factor in enumerate(columns)]
+    cores = mode_products(cores, [None if turn is None else conj(turn).mT for turn in turns])
+    rotated = (
+        f if t is None else xp.reshape(c @ t, f.shape)
+        for f, c, t in zip(factors, columns, turns, strict=True)
+    )
+    return xp.reshape(cores, core.shape), tuple(rotated)
 
 
 @compiled

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from polyad.backend import Array, branch, namespace
-from polyad.data.dense import Dense
+from polyad.data import Data
 from polyad.kernels.arrays import at_least, precision
 from polyad.solvers.loop import Run
 from polyad.solvers.stopping import Rule, Status
@@ -21,9 +23,15 @@ class Outcome(NamedTuple):
     start_errors: Array
     """``(tensors, starts)``"""
 
+    @classmethod
+    def direct(cls, error: Array) -> "Outcome":
+        """The outcome of a method that does not iterate."""
+        status = np.full(error.shape, Status.CONVERGED.value)
+        return cls(error, status, 0 * status, error[:, None][:, :0], error[:, None])
+
 
 def true_errors(
-    data: Dense, estimates: Array, cancellation: Array, residual: Callable[[], Array]
+    data: Data, estimates: Array, cancellation: Array, residual: Callable[[], Array]
 ) -> Array:
     """`estimates` where cancellation has left them enough digits, else the measured residual."""
     xp = namespace(estimates)
@@ -50,8 +58,6 @@ def outcome(run: Run, errors: Array, rows: Array) -> Outcome:
     ledger = run.ledger
     diverging = ledger.growing & (ledger.status == Status.RUNNING.value)
     status = xp.where(diverging, Status.DIVERGING.value, ledger.status)
-    gains = xp.concat(run.gains, axis=1)
-    chosen = (
-        xp.take(column, rows, axis=0) for column in (errors, status, ledger.iterations, gains)
-    )
-    return Outcome(*chosen, xp.reshape(errors, (rows.shape[0], -1)))
+    gains = xp.take(xp.concat(run.gains, axis=1), rows, axis=0)
+    start_errors = xp.reshape(errors, (rows.shape[0], -1))
+    return Outcome(errors[rows], status[rows], ledger.iterations[rows], gains, start_errors)

@@ -57,7 +57,7 @@ class Ledger(NamedTuple):
         return cls(zero, zero, none, none, none, zero + _WINDOW, gain, none, none, zero > 0)
 
     def resuming(self, diverging: Array) -> "Ledger":
-        """This new ledger, for starts of which some are known to diverge."""
+        """The new ledger, for starts of which some are known to diverge."""
         earlier = namespace(diverging).where(diverging, 0, self.window_cancellation)
         return self._replace(growing=diverging, window_cancellation=earlier)
 
@@ -164,7 +164,7 @@ def _drop_losers(ledger: Ledger, rule: Rule) -> Ledger:
         converged & (error + margin < rule.resolution(4)), axis=1, keepdims=True
     )  # an exact fit
     if rule.thrifty:
-        leading = converged & (error <= best * (1 + 1e-6) + margin)
+        leading = converged & (error <= best * (1 + max(1e-6, 3 * rule.tol)) + margin)
         losing |= xp.sum(leading, axis=1, keepdims=True) > 1
     status = xp.where(losing & (status == Status.RUNNING.value), Status.DROPPED.value, status)
     return ledger._replace(status=xp.reshape(status, (-1,)))

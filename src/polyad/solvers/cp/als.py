@@ -1,21 +1,29 @@
-"""Alternating least squares, with extrapolation.
-
-Each factor moves past its least-squares solution by a share `boost` of the way there. Below 1
-that still lowers the error, so no sweep is ever undone and shared passes stay valid. The boost
-follows the rate of convergence: it rises toward 1 in a swamp, and restarts as gains fall fast.
-"""
+"""Alternating least squares with extrapolation, for any kind of data and any constraints."""
 
 from typing import NamedTuple
 
 from polyad.backend import Array, compiled, namespace
-from polyad.data.dense import Dense
+from polyad.data import Data, Weighted
 from polyad.kernels.arrays import full, precision, product, real
 from polyad.kernels.norm import inner
 from polyad.kernels.solve import row_gram
 from polyad.solvers.cp.components import Factors, cancellation
 from polyad.solvers.stopping import Report
+from polyad.solvers.updates.constraint import Constraints
+from polyad.solvers.updates.penalties import penalty, strengths
+from polyad.solvers.updates.rule import next_boost, update
 
-_MAX_BOOST = 0.95
+
+class Problem(NamedTuple):
+    """What a CP model is fitted to."""
+
+    data: Data
+    constraints: Constraints
+
+    @classmethod
+    def plain(cls, data: Data) -> "Problem":
+        """Least squares, with no constraint."""
+        return cls(data, Constraints.none(len(data.shape)))
 
 
 class Sweeps(NamedTuple):
@@ -33,32 +41,45 @@ def begin(factors: Factors) -> Sweeps:
     return Sweeps(factors, boost, boost + float("inf"))
 
 
-def sweep(data: Dense, state: Sweeps, count: int) -> tuple[Sweeps, Report]:
-    """Update every factor in turn, `count` times."""
+def sweep(problem: Problem, state: Sweeps, count: int) -> tuple[Sweeps, Report]:
+    """Update every free factor in turn, `count` times."""
+    data, constraints = problem
     xp, tiny = namespace(state.boost), precision(state.boost).tiny
     factors, boost, pace = list(state.factors), state.boost, state.pace
-    modes = list(range(len(factors)))
+    modes, constrained = constraints.free_modes, constraints.any
     systems = data.equations(factors, modes * count)
-    ceiling = xp.full_like(boost, _MAX_BOOST)
-    paces, boosts, settled = [], [], True
+    gains, settled = [], True
     for remaining in reversed(range(count)):
-        stretch, previous, pace = (1 + boost)[:, None, None], pace, tiny
+        stretch, previous, pace, gain = (1 + boost)[:, None, None], pace, tiny, 0.0
         for mode in modes:
             equations = next(systems)
-            residual = equations.rhs - equations.times(factors[mode])
-            change = equations.solve(residual)
-            factors[mode] = factors[mode] + stretch * change
-            pace = pace + inner(change, residual)
+            if constrained:
+                pays = strengths(factors, constraints, mode)
+                new = update(equations, factors[mode], boost, constraints.modes[mode], pays)
+                change = new.factor - factors[mode]
+                factors[mode], pace, gain = new.factor, pace + new.pace, gain + new.gain
+                residual = None if remaining else equations.times(change)
+            else:  # the same, in the few calls that small tensors can afford
+                residual = equations.rhs - equations.times(factors[mode])
+                change = equations.solve(residual)
+                factors[mode], pace = (
+                    factors[mode] + stretch * change,
+                    pace + inner(change, residual),
+                )
             if not remaining:
                 settled = settled & equations.holds(residual)
         pace = xp.abs(pace)
-        paces.append(pace)
-        boosts.append(boost)
-        boost = 0.7 * boost + 0.3 * xp.minimum(pace / previous, ceiling)
-    gains = data.relative(xp.stack(paces) * (1 - xp.stack(boosts) ** 2)).mT
-    error = data.relative(data.energy - equations.explained(factors[modes[-1]]))
+        gains.append(xp.abs(gain) if constrained else pace * (1 - boost * boost))
+        boost = next_boost(boost, pace, previous)
+    loss = data.energy - equations.explained(factors[modes[-1]]) + penalty(factors, constraints)
     overlaps = product(map(row_gram, factors))
+    swelling = cancellation(overlaps)
+    if isinstance(data, Weighted):
+        swelling = xp.maximum(swelling, data.excess(real(xp.sum(overlaps, axis=(1, 2)))))
     report = Report(
-        error, data.relative(xp.where(settled, 0.0, pace)), cancellation(overlaps), gains
+        data.relative(loss),
+        data.relative(xp.where(settled, 0.0, pace)),
+        swelling,
+        data.relative(xp.stack(gains)).mT,
     )
     return Sweeps(tuple(factors), boost, pace), report

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from polyad.backend import Array, compiled, namespace
 from polyad.kernels.arrays import at_least, precision, product, real
 from polyad.kernels.norm import row_norms, row_phases
+from polyad.solvers.updates.constraint import Constraint
 
 Factors = tuple[Array, ...]
 """For each mode, the components in rows: ``(starts, rank, size)``."""
@@ -43,17 +44,33 @@ def normalised(factors: Sequence[Array]) -> tuple[Array, Factors]:
     return product(norms)[..., 0], tuple(units)
 
 
-def canonical(factors: Sequence[Array]) -> tuple[Array, Factors]:
-    """Falling weights and unit rows, for the same model.
+def canonical(
+    factors: Sequence[Array], modes: Sequence[Constraint], fixed: Factors
+) -> tuple[Array, Factors]:
+    """Weights and rows for the same model, in the form that users get.
 
-    Each row's largest entry is positive, except in the first mode, which takes up the signs.
+    Rows have unit norm (unit sum on the simplex) and weights fall. Each row's largest entry is
+    positive, except in the first mode whose signs are free, which takes up the others'. Fixed
+    modes get their rows from `fixed`, and keep the components in order.
     """
     xp = namespace(factors[0])
-    weights, (first, *others) = normalised(factors)
-    phases = [row_phases(rows) for rows in others]
-    units = [first * product(phases), *(r / p for r, p in zip(others, phases, strict=True))]
+    weights, units = normalised(factors)
+    rows = list(units)
+    absorber, *flipped = [m for m, c in enumerate(modes) if c.may_flip] or [0]
+    for mode in flipped:
+        phases = row_phases(rows[mode])
+        rows[mode], rows[absorber] = rows[mode] / phases, rows[absorber] * phases
+    for mode, constraint in enumerate(modes):
+        if constraint.simplex:
+            sums = xp.sum(rows[mode], axis=2)
+            rows[mode], weights = rows[mode] / sums[..., None], weights * sums
+        if constraint.fixed:
+            norms = row_norms(fixed[mode])[..., 0]
+            rows[mode], weights = fixed[mode], weights / norms
+    if any(constraint.fixed for constraint in modes):
+        return weights, tuple(rows)
     order = xp.argsort(-weights, axis=1, stable=True)
     return (
         xp.take_along_axis(weights, order, axis=1),
-        tuple(xp.take_along_axis(rows, order[..., None], axis=1) for rows in units),
+        tuple(xp.take_along_axis(each, order[..., None], axis=1) for each in rows),
     )

@@ -3,42 +3,41 @@
 import math
 
 from polyad.backend import Array, compiled, read
-from polyad.data.dense import Dense
+from polyad.data import Dense
 from polyad.kernels.plan import pass_nanoseconds
 from polyad.solvers.batch import for_each_start
 from polyad.solvers.cp import als, gauss_newton
+from polyad.solvers.cp.als import Problem
 from polyad.solvers.cp.components import Factors
 from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.outcome import true_errors
+from polyad.solvers.updates.penalties import penalty
 
 
 def descend(
-    data: Dense, factors: Factors, settings: Settings, diverging: Array | None = None
+    problem: Problem, factors: Factors, settings: Settings, diverging: Array | None = None
 ) -> tuple[Run, Array]:
     """Run every start until it stops: the run, whose state is its factors, and the true errors.
 
     `diverging` marks starts that an earlier run stopped for that.
     """
     starts, rank, _ = factors[0].shape
-    data = for_each_start(data, starts // settings.rule.tensors)
-    one_pass = pass_nanoseconds(math.prod(data.shape), starts * rank)
-    sweeps = settings.max_iter
-    if settings.rule.tol > 0:
-        sweeps = min(sweeps, _sweeps_before_newton(data.shape, rank, starts))
+    problem = for_each_start(problem, starts // settings.rule.tensors)
+    data, sweeps = problem.data, settings.max_iter
+    if settings.rule.tol > 0 and isinstance(data, Dense) and not problem.constraints.any:
+        sweeps = int(min(sweeps, _sweeps_before_newton(data.shape, rank, starts)))
 
     run = Run.new(als.begin(factors), factors[0])
     if diverging is not None:
         run = run._replace(ledger=run.ledger.resuming(diverging))
-    run = iterate(
-        als.sweep, data, run, settings._replace(max_iter=sweeps), 2 if one_pass > 2e5 else 4
-    )
+    stride = 2 if pass_nanoseconds(math.prod(data.target.shape), starts * rank) > 2e5 else 4
+    run = iterate(als.sweep, problem, run, settings._replace(max_iter=sweeps), stride)
     factors = run.state.factors
     if sweeps < settings.max_iter:
-        run = iterate(
-            gauss_newton.step, data, run._replace(state=gauss_newton.begin(factors)), settings
-        )
+        run = run._replace(state=gauss_newton.begin(factors))
+        run = iterate(gauss_newton.step, data, run, settings)
         factors = run.state.point.factors
-    errors = _measure(data, factors, run.ledger.error, run.ledger.cancellation)
+    errors = _measure(problem, factors, run.ledger.error, run.ledger.cancellation)
     return run._replace(state=factors), read(errors)
 
 
@@ -54,5 +53,10 @@ def _sweeps_before_newton(shape: tuple[int, ...], rank: int, starts: int) -> flo
 
 
 @compiled
-def _measure(data: Dense, factors: Factors, estimates: Array, cancellation: Array) -> Array:
-    return true_errors(data, estimates, cancellation, lambda: data.cp_residual(factors))
+def _measure(problem: Problem, factors: Factors, estimates: Array, cancellation: Array) -> Array:
+    data, constraints = problem
+
+    def loss() -> Array:
+        return data.cp_residual(factors) + penalty(factors, constraints)
+
+    return true_errors(data, estimates, cancellation, loss)

@@ -104,7 +104,7 @@ def _try_move(data: Dense, state: Trust) -> tuple[Point, Array, Array, Array]:
 
 
 def _settle(data: Dense, factors: list[Array]) -> tuple[Point, Array, Array]:
-    """The point one sweep on from `factors`, the sweep's gain, and whether that was only rounding."""
+    """The point one sweep on from `factors`, the sweep's gain, and whether it was rounding."""
     modes = range(len(factors))
     systems = data.equations(factors, [*modes, *modes[:-1]])
     gains, settled = [], True

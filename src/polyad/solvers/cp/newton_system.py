@@ -9,10 +9,10 @@ of a move that lie in the span of each factor. So each mode is solved alone, and
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from polyad.backend import Array, backend_of, namespace, repeat
+from polyad.backend import Array, backend_of, namespace
 from polyad.kernels.arrays import conj, eye, product, total
 from polyad.kernels.norm import inner
-from polyad.kernels.solve import solve, solve_square
+from polyad.kernels.solve import conjugate_gradients, solve, solve_square
 from polyad.solvers.cp.components import Factors
 
 _CG_TOLERANCE = 1e-2
@@ -96,28 +96,12 @@ class _System(NamedTuple):
 
     def iterate(self, rhs: Array, enough: Array) -> Array:
         """Preconditioned conjugate gradients, in the inner product of the moves themselves."""
-        xp, metric = namespace(rhs), self.grams.mT
-
-        def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            solution, residual, direction, size = carry
-            weighted = direction @ metric
-            image = self.damped @ direction + self.couple(weighted.mT)
-            curvature = inner(weighted, image)
-            active = (size > enough) & (curvature > 0)
-            length = xp.where(active, size / curvature, 0.0)[:, None, None, None]
-            residual = residual - length * image
-            smoothed = self.inverse @ residual
-            new_size = xp.where(active, inner(residual @ metric, smoothed), 0.0)
-            memory = xp.where(active, new_size / size, 0.0)[:, None, None, None]
-            return solution + length * direction, residual, smoothed + memory * direction, new_size
-
-        backend = backend_of(rhs)
-        limit = _CG_LIMIT if backend.compiler or backend.on_host(rhs) else _CG_LIMIT_UNWATCHED
-        direction = self.inverse @ rhs
-        start: tuple[Array, ...] = (
-            xp.zeros_like(rhs),
+        backend, metric = backend_of(rhs), self.grams.mT
+        return conjugate_gradients(
+            lambda c: self.damped @ c + self.couple(self.grams @ c.mT),
+            lambda residual: self.inverse @ residual,
             rhs,
-            direction,
-            inner(rhs @ metric, direction),
+            enough,
+            _CG_LIMIT if backend.compiler or backend.on_host(rhs) else _CG_LIMIT_UNWATCHED,
+            dot=lambda a, b: inner(a @ metric, b),
         )
-        return repeat(advance, start, limit, lambda carry: xp.any(carry[3] > enough))[0]

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from polyad.backend import Array, compiled, namespace
-from polyad.data.dense import Dense
+from polyad.data import Dense, Weighted
 from polyad.kernels.arrays import conj, gaussian, precision, real
 from polyad.kernels.mttkrp import contract_components
 from polyad.kernels.norm import unit_rows
 from polyad.kernels.products import mode_product
 from polyad.kernels.solve import eigenvectors, row_gram, solve
 from polyad.solvers.batch import for_each_start, for_each_tensor, side_by_side
+from polyad.solvers.cp.als import Problem
 from polyad.solvers.cp.components import Factors, expanded, normalised
 from polyad.solvers.tucker.hosvd import Projection, Sketch, truncate
+from polyad.solvers.updates.constraint import Constraints
+from polyad.solvers.updates.rule import feasible
 
 
 def draw(data: Dense, rank: int, starts: int, rng: np.random.Generator) -> Factors:
@@ -29,17 +32,36 @@ def random_starts(data: Dense, noise: Factors) -> Factors:
 
 
 @compiled
-def given_starts(data: Dense, weights: Array, factors: Factors, noise: Factors) -> Factors:
-    """A model, resized to the data (its first update sets the scale anyway), and random starts."""
+def given_starts(
+    data: Dense, weights: Array, given: Factors, noise: Factors, constraints: Constraints
+) -> Factors:
+    """A model, resized to the data, and random starts that share its fixed factors.
+
+    The first update sets the scale anyway. A free factor that is None is random throughout.
+    """
+    xp, tensors, starts = namespace(weights), weights.shape[0], noise[0].shape[0]
+    random = random_starts(data, tuple(rows[:1, ...] for rows in noise))
+    factors = [r if g is None else g for g, r in zip(given, random, strict=True)]
+    free = (constraints.free_modes or [0])[0]
+    factors[free] = factors[free] * _largest_one(weights)[..., None]
+    sizes, units = normalised(factors)
+    model = list(_scaled(data.energy * sizes.shape[1], units))
+    model[free] = model[free] * _largest_one(sizes)[..., None]
+    kinds = [tuple(model)]
+    if starts > 1:
+        others = random_starts(data, tuple(rows[1:, ...] for rows in noise))
+        shared = (
+            xp.broadcast_to(f, o.shape)
+            for f, o in zip(for_each_start(kinds[0], starts - 1), others, strict=True)
+        )
+        choices = zip(shared, others, constraints.modes, strict=True)
+        kinds.append(tuple(fixed if c.fixed else other for fixed, other, c in choices))
+    return side_by_side(kinds, tensors)
+
+
+def _largest_one(weights: Array) -> Array:
     xp = namespace(weights)
-    weights = weights / (xp.max(xp.abs(weights), axis=1, keepdims=True) + precision(weights).tiny)
-    sizes, units = normalised((factors[0] * weights[..., None], *factors[1:]))
-    sizes = sizes / (xp.max(sizes, axis=1, keepdims=True) + precision(sizes).tiny)
-    first, *others = _scaled(data.energy * sizes.shape[1], units)
-    kinds = [(first * sizes[..., None], *others)]
-    if noise[0].shape[0] > 1:
-        kinds.append(random_starts(data, tuple(rows[1:, ...] for rows in noise)))
-    return side_by_side(kinds, data.energy.shape[0])
+    return weights / (xp.max(xp.abs(weights), axis=1, keepdims=True) + precision(weights).tiny)
 
 
 @compiled
@@ -82,6 +104,33 @@ def _algebraic_starts(leading: Projection, noise: Factors) -> Factors:
     core, bases = for_each_start(leading, starts)
     small = tuple(rows[..., :size] for rows, size in zip(noise, core.shape, strict=True))
     return expanded(_pencil_starts(core, for_each_tensor(small, tensors)), bases)
+
+
+def adapted(problem: Problem, factors: Factors) -> Factors:
+    """Starts that meet the constraints, and have zeros for slices with no observed cell."""
+    if isinstance(problem.data, Weighted) or problem.constraints.any:
+        return _adapted(problem, factors)
+    return factors
+
+
+@compiled
+def _adapted(problem: Problem, factors: Factors) -> Factors:
+    data, constraints = problem
+    xp, rows = namespace(factors[0]), list(factors)
+    absorber = next((m for m, c in enumerate(constraints.modes) if c.may_flip), None)
+    for mode in constraints.free_modes:
+        constraint = constraints.modes[mode]
+        if isinstance(data, Weighted):
+            seen = for_each_start(
+                data.coverage(mode) > 0, rows[mode].shape[0] // data.energy.shape[0]
+            )
+            rows[mode] = xp.where(seen[:, None, :], rows[mode], 0.0)
+        if not constraint.may_flip:  # turn each component's larger side up
+            lean = xp.sum(rows[mode] * xp.abs(rows[mode]), axis=2, keepdims=True)
+            for turned in (mode,) if absorber is None else (mode, absorber):
+                rows[turned] = xp.where(lean < 0, -rows[turned], rows[turned])
+        rows[mode] = feasible(rows[mode], constraint)
+    return tuple(rows)
 
 
 def has_pencil(shape: Sequence[int], rank: int) -> bool:

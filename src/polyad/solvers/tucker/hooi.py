@@ -20,7 +20,7 @@ def sweep(data: Dense, state: Projection, count: int) -> tuple[Projection, Repor
     gains = []
     for _ in range(count):
         by_mode = []
-        for mode, partial in zip(modes, _all_but_one(data, bases, modes), strict=True):
+        for mode, partial in zip(modes, all_but_one(data, bases, modes), strict=True):
             before = captured
             bases[mode], captured, turn = _update(partial, mode, bases[mode])
             by_mode.append(nearest_within(turn, captured - before, blur))
@@ -33,18 +33,18 @@ def sweep(data: Dense, state: Projection, count: int) -> tuple[Projection, Repor
     return Projection(state.core._replace(values=core.values), tuple(bases)), report
 
 
-def _all_but_one(data: Dense, bases: Sequence[Array | None], modes: list[int]) -> Iterator[Dense]:
+def all_but_one(data: Dense, bases: Sequence[Array | None], modes: list[int]) -> Iterator[Dense]:
     """Yield the projection on all bases but each of `modes`, in two passes over the data.
 
     After each, the caller may replace that mode's entry in `bases`.
     """
-    if len(modes) == 1:
+    if len(modes) <= 1:
         yield data
         return
     half = (len(modes) + 1) // 2
     for served, others in (modes[:half], modes[half:]), (modes[half:], modes[:half]):
         shared = [basis if mode in others else None for mode, basis in enumerate(bases)]
-        yield from _all_but_one(data.project(shared), bases, served)
+        yield from all_but_one(data.project(shared), bases, served)
 
 
 def _update(partial: Dense, mode: int, basis: Array) -> tuple[Array, Array, Array]:

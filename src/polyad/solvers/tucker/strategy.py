@@ -9,8 +9,7 @@ from polyad.kernels.svd import orthonormal_rows
 from polyad.solvers.batch import for_each_start, for_each_tensor, side_by_side, take_starts
 from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.outcome import Outcome, best_starts, outcome
-from polyad.solvers.stopping import Status
-from polyad.solvers.tucker import hooi
+from polyad.solvers.tucker import als, hooi
 from polyad.solvers.tucker.hosvd import (
     Bases,
     Projection,
@@ -21,9 +20,11 @@ from polyad.solvers.tucker.hosvd import (
     relative_error,
     truncate,
 )
+from polyad.solvers.updates.constraint import Constraint
 
 TOL = 1e-4
-MAX_ITER = 500
+ALS_TOL = 1e-6
+MAX_ITER = 1000
 
 
 def fit_hosvd(data: Dense, ranks: Ranks) -> tuple[Projection, Outcome]:
@@ -38,9 +39,7 @@ def fit_hosvd(data: Dense, ranks: Ranks) -> tuple[Projection, Outcome]:
 def finish(data: Dense, model: Projection, ranks: Ranks) -> tuple[Projection, Outcome]:
     """A model that needed no iterations, in canonical form, and its outcome."""
     model = canonical(model, ranks)
-    error = read(relative_error(data, model))
-    status = np.full(error.shape, Status.CONVERGED.value)
-    return model, Outcome(error, status, 0 * status, error[:, None][:, :0], error[:, None])
+    return model, Outcome.direct(read(relative_error(data, model)))
 
 
 def fit_hooi(
@@ -55,21 +54,83 @@ def fit_hooi(
     cut = _truncated(data.shape, ranks)
     if sum(rank is not None for rank in cut) < 2:  # one SVD is the optimum
         return fit_hosvd(data, ranks)
-    kinds = []
-    if isinstance(init, tuple):
-        kinds.append(_from_bases(data, tuple(c and b for b, c in zip(init, cut, strict=True))))
-    elif init != "random":
-        kinds.append(truncate(data, cut, draw_sketch(data, cut, rng) if init == "auto" else None))
-    if count := starts - len(kinds):
-        pairs = zip(cut, data.shape, strict=True)
-        noise = tuple(rank and gaussian(rng, (count, rank, n), data.values) for rank, n in pairs)
-        kinds.append(_from_bases(data, for_each_tensor(noise, settings.rule.tensors)))
-    state = side_by_side(kinds, settings.rule.tensors)
+    state = _starts(data, cut, init, starts, rng)
     data = for_each_start(data, starts)
     run = iterate(hooi.sweep, data, Run.new(state, state.core.values), settings)
     errors = read(relative_error(data, run.state))
     rows = best_starts(run, errors, settings.rule)
     return canonical(take_starts(run.state, rows), ranks), outcome(run, errors, rows)
+
+
+def fit_als(
+    problem: als.Problem,
+    ranks: Ranks,
+    init: str | Bases,
+    starts: int,
+    rng: np.random.Generator,
+    settings: Settings,
+) -> tuple[Projection, Outcome]:
+    """Alternating least squares, from the same starts. Fixed modes keep their bases in all."""
+    proxy = problem.data.proxy()
+    first = _starts(proxy, ranks, init, starts, rng, orthonormal=False)
+    if isinstance(init, tuple):
+        first = first._replace(
+            bases=_with_fixed(first.bases, for_each_start(init, starts), problem.modes)
+        )
+    problem = for_each_start(problem, starts)
+    state = als.begin(problem, first)
+    run = iterate(als.sweep, problem, Run.new(state, state.boost), settings, stride=2)
+    errors = read(als.measured_errors(problem.data, run.state.model, run.ledger.error))
+    rows = best_starts(run, errors, settings.rule)
+    return als.tidied(take_starts(run.state.model, rows), problem.modes), outcome(run, errors, rows)
+
+
+def fit_core(problem: als.Problem, bases: Bases, settings: Settings) -> Run:
+    """The best core for fixed bases."""
+    state = als.begin(problem, _from_bases(problem.data.target, bases, False))
+    return iterate(als.sweep, problem, Run.new(state, state.boost), settings)
+
+
+def _starts(
+    data: Dense,
+    ranks: Ranks,
+    init: str | Bases,
+    starts: int,
+    rng: np.random.Generator,
+    orthonormal: bool = True,
+) -> Projection:
+    tensors = data.energy.shape[0]
+
+    def noise(count: int) -> Bases:
+        pairs = zip(ranks, data.shape, strict=True)
+        drawn = tuple(
+            rank and gaussian(rng, (count, rank, size), data.values) for rank, size in pairs
+        )
+        return for_each_tensor(drawn, tensors)
+
+    kinds = []
+    if isinstance(init, tuple):  # a factor that is not given is random
+        given = tuple(
+            rank and (n if b is None else b)
+            for b, n, rank in zip(init, noise(1), ranks, strict=True)
+        )
+        kinds.append(_from_bases(data, given, orthonormal))
+    elif init != "random":
+        kinds.append(
+            truncate(data, ranks, draw_sketch(data, ranks, rng) if init == "auto" else None)
+        )
+    if count := starts - len(kinds):
+        kinds.append(_from_bases(data, noise(count), True))
+    return side_by_side(kinds, tensors)
+
+
+@compiled
+def _with_fixed(bases: Bases, given: Bases, modes: tuple[Constraint, ...]) -> Bases:
+    xp = namespace(first_array(bases))
+    triples = zip(bases, given, modes, strict=True)
+    return tuple(
+        xp.broadcast_to(g, b.shape) if c.fixed and b is not None else b for b, g, c in triples
+    )
 
 
 def _truncated(shape: tuple[int, ...], ranks: Ranks) -> Ranks:
@@ -78,10 +139,11 @@ def _truncated(shape: tuple[int, ...], ranks: Ranks) -> Ranks:
 
 
 @compiled
-def _from_bases(data: Dense, bases: Bases) -> Projection:
+def _from_bases(data: Dense, bases: Bases, orthonormal: bool) -> Projection:
     """A start from any bases. The first sweep fills in its core."""
-    xp, rows = namespace(data.energy), first_array(bases).shape[0]
-    bases = map_arrays(lambda basis: orthonormal_rows(basis, basis.shape[1]), bases)
+    xp, rows = namespace(data.energy), first_array((bases, data.energy)).shape[0]
+    if orthonormal:
+        bases = map_arrays(lambda basis: orthonormal_rows(basis, basis.shape[1]), bases)
     sizes = [rank or size for rank, size in zip(ranks_of(bases), data.shape, strict=True)]
     values = full((rows, *data.by_axis(sizes)), 0, data.values)
     energy = xp.broadcast_to(for_each_start(data.energy, rows // data.energy.shape[0]), (rows,))

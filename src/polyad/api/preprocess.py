@@ -1,0 +1,118 @@
+"""`polyad.preprocess`: centring and scaling that can be undone, and repeated on new samples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyad.backend import Array, backend_of, namespace
+from polyad.inputs.arrays import as_array, following
+from polyad.inputs.cells import known
+from polyad.inputs.labels import Labels, aligned, relabelled, strip
+from polyad.inputs.options import mode_index
+from polyad.kernels.arrays import precision
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
+    """The map ``(x - offset) / scale``.
+
+    Attributes
+    ----------
+    offset, scale
+        Arrays that broadcast against the data. An offset is NaN where no cell was observed.
+    """
+
+    offset: Array
+    scale: Array
+    labels: Labels | None = None
+
+    def apply(self, x: Any) -> Any:
+        """Centre and scale `x`, such as new samples, with the original data's statistics."""
+        return self._mapped(x, lambda values, offset, scale: (values - offset) / scale)
+
+    def invert(self, x: Any) -> Any:
+        """Take `x`, such as a model's tensor, back to the original units."""
+        return self._mapped(x, lambda values, offset, scale: values * scale + offset)
+
+    def _mapped(self, x: Any, function: Any) -> Any:
+        shape = np.broadcast_shapes(tuple(self.offset.shape), tuple(self.scale.shape))
+        values, labels = aligned(x, self.labels, "x", [a for a, n in enumerate(shape) if n == 1])
+        values = _with_nan(values)
+        if values.ndim != len(shape) or any(
+            n not in (1, m) for n, m in zip(shape, values.shape, strict=True)
+        ):
+            expected = tuple("any" if size == 1 else size for size in shape)
+            raise ValueError(f"x has shape {tuple(values.shape)}, but must have shape {expected}.")
+        with backend_of(values).precision(values):
+            statistics = (
+                following(a, values, "The preprocessing") for a in (self.offset, self.scale)
+            )
+            return relabelled(function(values, *statistics), labels, like=x)
+
+
+def preprocess(x: Any, *, center: Any = None, scale: Any = None) -> tuple[Any, Preprocessing]:
+    """Centre across a mode, then scale within a mode. Both keep a CP structure intact.
+
+    Missing cells are skipped, and come out as NaN.
+
+    Parameters
+    ----------
+    x
+        A tensor, with labels or without.
+    center
+        The mode along which to subtract each fibre's mean, usually that of the samples.
+    scale
+        The mode whose slices each get a root mean square of one, usually that of the variables.
+
+    Returns
+    -------
+    The new tensor, of the same kind as `x`, and the `Preprocessing` that made it.
+
+    Examples
+    --------
+    >>> y, steps = polyad.preprocess([[1, 10], [3, 50]], center=0, scale=1)
+    >>> y
+    array([[-1., -1.],
+           [ 1.,  1.]])
+    >>> steps.apply([[2, 70]])
+    array([[0., 2.]])
+    """
+    values, labels = strip(x)
+    values, names = _with_nan(values), labels.names if labels else ()
+    xp, axes = namespace(values), range(values.ndim)
+    with backend_of(values).precision(values):
+        if known(xp.any(xp.isinf(values))):
+            raise ValueError(
+                "x holds infinite values. Replace them with NaN to treat them as missing."
+            )
+        offset = xp.zeros_like(values[(slice(0, 1),) * values.ndim])
+        spread = xp.abs(offset) + 1
+        if center is not None:
+            offset = _mean(values, (mode_index(center, values.ndim, "center", names),))
+        if scale is not None:
+            within = mode_index(scale, values.ndim, "scale", names)
+            spread = _spread(values, offset, tuple(axis for axis in axes if axis != within))
+    steps = Preprocessing(offset, spread, labels)
+    return steps.apply(x), steps
+
+
+def _with_nan(x: Any) -> Array:
+    if np.ma.is_masked(x):
+        x = np.where(x.mask, np.nan, x.data)
+    return as_array(x, "x")
+
+
+def _mean(values: Array, axes: tuple[int, ...]) -> Array:
+    xp = namespace(values)
+    seen = ~xp.isnan(values)
+    count = xp.sum(xp.astype(seen, values.dtype), axis=axes, keepdims=True)
+    return xp.sum(xp.where(seen, values, 0.0), axis=axes, keepdims=True) / count
+
+
+def _spread(values: Array, offset: Array, axes: tuple[int, ...]) -> Array:
+    """Each slice's root mean square about `offset`; 1 if it varies by no more than rounding."""
+    xp = namespace(values)
+    level = _mean(xp.abs(values), axes)
+    spread = level * xp.sqrt(_mean(xp.abs((values - offset) / level) ** 2, axes))
+    return xp.where(spread > 10 * precision(values).eps * level, spread, 1.0)

@@ -1,0 +1,135 @@
+"""The names and coordinates of xarray and pandas data. Neither library is imported for this."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyad.backend import Array, backend_of
+from polyad.inputs.memory import check_memory
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A name and a pandas index for each axis."""
+
+    names: tuple[Any, ...]
+    indexes: tuple[Any, ...]
+
+    def describe(self, axis: int, entries: np.ndarray) -> str:
+        """Some entries of an axis, for a message."""
+        return f"{self.indexes[axis][entries].tolist()} of mode {self.names[axis]!r}"
+
+    def frame(self, axis: int, values: np.ndarray) -> Any:
+        """A factor as a DataFrame, with a row for each coordinate."""
+        pd = sys.modules["pandas"]
+        columns = pd.RangeIndex(values.shape[1], name="component")
+        return pd.DataFrame(values, index=self.indexes[axis], columns=columns, copy=True)
+
+
+def strip(x: Any) -> tuple[Any, Labels | None]:
+    """The bare array of `x`, and its labels if it has any."""
+    if _is(x, "xarray", "Dataset"):
+        raise TypeError(f"x is a Dataset. Pick one of its variables, {list(x.data_vars)}.")
+    if _is(x, "xarray", "DataArray"):
+        indexes = (
+            x.get_index(name).rename(name) if _flat(x, name) else x.get_index(name)
+            for name in x.dims
+        )
+        return x.data, Labels(x.dims, tuple(indexes))
+    if _is(x, "pandas", "DataFrame") and x.index.nlevels == x.columns.nlevels == 1:
+        names = x.index.name or "index", x.columns.name or "columns"
+        return _numbers(x), Labels(names, (x.index, x.columns))
+    if _is(x, "pandas", "DataFrame"):
+        x = x.stack(list(range(x.columns.nlevels)))
+    if _is(x, "pandas", "Series") and x.index.nlevels > 1:
+        return _from_long(x)
+    return x, None
+
+
+def aligned(
+    x: Any, labels: Labels | None, name: str, free_axes: Sequence[int] = ()
+) -> tuple[Any, Labels | None]:
+    """`strip`, with axes and coordinates put in the order of `labels`, where both have labels.
+
+    `x` may lack axes, along which it then broadcasts. `free_axes` keep their own coordinates.
+    """
+    values, own = strip(x)
+    if own is None or labels is None:
+        return values, own
+    if unknown := [axis for axis in own.names if axis not in labels.names]:
+        raise ValueError(f"{name} has a mode {unknown[0]!r}, which is not one of {labels.names}.")
+    indexes, shape = list(labels.indexes), [1] * len(labels.names)
+    for position, (axis_name, index) in enumerate(zip(own.names, own.indexes, strict=True)):
+        axis = labels.names.index(axis_name)
+        if axis in free_axes:
+            indexes[axis] = index
+        elif not index.equals(indexes[axis]):
+            places = index.get_indexer(indexes[axis]) if index.is_unique else np.array([-1])
+            if places.min() < 0:
+                raise ValueError(
+                    f"{name} lacks some coordinates of mode {axis_name!r}, or repeats them. "
+                    "Reindex it: coordinates that it has no values for may hold NaN."
+                )
+            values = values[(*[slice(None)] * position, places)]
+        shape[axis] = len(indexes[axis])
+    order = sorted(
+        range(len(own.names)), key=lambda position: labels.names.index(own.names[position])
+    )
+    return values.transpose(order).reshape(shape), Labels(labels.names, tuple(indexes))
+
+
+def relabelled(values: Array, labels: Labels | None, like: Any) -> Any:
+    """`values` with `labels`, in the same kind of container as `like`."""
+    if labels is None:
+        return values
+    values, pd = backend_of(values).to_host(values), sys.modules["pandas"]
+    if _is(like, "xarray", "DataArray"):
+        if like.dims == labels.names and all(
+            like.get_index(n).equals(i) for n, i in zip(like.dims, labels.indexes, strict=True)
+        ):
+            return like.copy(data=values)
+        return type(like)(
+            values, dict(zip(labels.names, labels.indexes, strict=True)), labels.names
+        )
+    if _is(like, "pandas", "DataFrame") and values.ndim == 2:
+        return pd.DataFrame(values, *labels.indexes)
+    return pd.Series(values.ravel(), pd.MultiIndex.from_product(labels.indexes, names=labels.names))
+
+
+def _from_long(series: Any) -> tuple[np.ndarray, Labels]:
+    """A tensor with a mode for each level of the index. Absent cells are missing."""
+    index = series.index.remove_unused_levels()
+    if not index.is_unique:
+        raise ValueError(f"x has more than one value for the cell {index[index.duplicated()][0]}.")
+    if min(codes.min(initial=0) for codes in index.codes) < 0:
+        raise ValueError("x has NaN in its index. Every value needs a label in every mode.")
+    numbers = _numbers(series)
+    check_memory(math.prod(index.levshape) * 8, f"x as a tensor of shape {index.levshape}")
+    values = np.full(index.levshape, np.nan, np.result_type(numbers.dtype, np.float32))
+    values[tuple(index.codes)] = numbers
+    names = tuple(f"level_{k}" if name is None else name for k, name in enumerate(index.names))
+    return values, Labels(names, tuple(index.levels))
+
+
+def _numbers(table: Any) -> np.ndarray:
+    values: np.ndarray = table.to_numpy()
+    if values.dtype.kind in "fc":
+        return values
+    try:
+        return np.asarray(table.to_numpy(dtype=float, na_value=np.nan))
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"x must hold only numbers ({error}). Move labels into its index."
+        ) from error
+
+
+def _flat(x: Any, name: Any) -> bool:
+    return bool(x.get_index(name).nlevels == 1)
+
+
+def _is(x: Any, library: str, kind: str) -> bool:
+    return library in sys.modules and isinstance(x, getattr(sys.modules[library], kind))

@@ -1,0 +1,50 @@
+"""Putting values in the order, and the range, that kernels work best in."""
+
+import math
+
+import numpy as np
+
+from polyad.backend import Array, backend_of, compiled, is_traced, namespace, read
+from polyad.kernels.arrays import precision
+from polyad.kernels.norm import squared_norm
+
+
+def in_memory_order(x: Array, batch_dims: int) -> tuple[Array, tuple[int, ...]]:
+    """`x` as a C-contiguous ``(tensors, *sizes)``, copied only if no order of modes is that."""
+    strides = list(backend_of(x).strides(x))[batch_dims:]
+    modes = sorted(range(len(strides)), key=lambda mode: -abs(strides[mode]))
+    axes = tuple(map(modes.index, range(len(modes))))
+    return laid_out(x, axes), axes
+
+
+def laid_out(x: Array, axes: tuple[int, ...]) -> Array:
+    """`x` as a C-contiguous ``(tensors, *sizes)``, with each mode at its place in `axes`."""
+    backend, batch_dims = backend_of(x), x.ndim - len(axes)
+    if list(axes) != sorted(axes):
+        modes = (batch_dims + axes.index(axis) for axis in range(len(axes)))
+        x = backend.xp.permute_dims(x, (*range(batch_dims), *modes))
+    shape = (math.prod(x.shape[:batch_dims]), *x.shape[batch_dims:])
+    return (backend.view or backend.xp.reshape)(backend.contiguous(x), shape)
+
+
+energy_of = compiled(squared_norm)
+
+
+def in_safe_range(values: Array, energy: Array) -> tuple[Array, Array, Array | None]:
+    """Values whose squares are safe, their squared norms, and the divisors if any were needed."""
+    if not is_traced(energy):
+        low, high = (1e-12, 1e20) if precision(values).eps > 1e-10 else (1e-100, 1e100)
+        known = read(energy)
+        if np.all((low < known) & (known < high)):
+            return values, energy, None
+    values, scale = normalised(values)
+    return values, energy_of(values), scale
+
+
+@compiled
+def normalised(values: Array) -> tuple[Array, Array]:
+    """Each tensor divided by its largest magnitude, and those divisors."""
+    xp = namespace(values)
+    peak = xp.max(xp.abs(values), axis=tuple(range(1, values.ndim)), keepdims=True)
+    scale = xp.where(peak == 0, 1.0, peak)
+    return values / scale, xp.reshape(scale, (-1,))

@@ -1,0 +1,108 @@
+"""Scoring samples that a model was not fitted to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from polyad.backend import Array, backend_of, compiled, namespace
+from polyad.data import Observed, Weighted
+from polyad.inputs import options
+from polyad.inputs.constraints import check_orthogonal, in_units
+from polyad.inputs.labels import aligned
+from polyad.inputs.models import beside
+from polyad.inputs.tensor import Tensor, Units, opened
+from polyad.kernels.products import unfolded
+from polyad.models.info import Info, warn_unless_converged
+from polyad.solvers.cp.als import Problem
+from polyad.solvers.cp.components import Factors
+from polyad.solvers.cp.scores import fit_scores
+from polyad.solvers.loop import Run, Settings
+from polyad.solvers.outcome import outcome
+from polyad.solvers.tucker import als
+from polyad.solvers.tucker.hosvd import Projection
+from polyad.solvers.tucker.strategy import fit_core
+from polyad.solvers.updates.constraint import FREE
+
+
+@contextmanager
+def opened_like(
+    model: Any, new: Any, mode: Any, mask: Any, cell_weights: Any
+) -> Iterator[tuple[Tensor, int, Settings]]:
+    """`new` as data that matches `model` in every mode but that of the samples."""
+    order = len(model.factors)
+    batch_dims = len(model.shape) - order
+    mode = options.mode_index(
+        mode, order, "mode", model.labels.names[batch_dims:] if model.labels else ()
+    )
+    axis = batch_dims + mode
+    new, labels = aligned(new, model.labels, "new", free_axes=[axis])
+    with opened(new, batch_dims, mask, cell_weights, labels=labels, beside=model[0]) as tensor:
+        shape = (*tensor.units.batch_shape, *tensor.data.shape)
+        expected = (*model.shape[:axis], "any", *model.shape[axis + 1 :])
+        if (*shape[:axis], "any", *shape[axis + 1 :]) != expected:
+            raise ValueError(f"new has shape {shape}, but the model calls for {expected}.")
+        tensor.warn_of_empty_slices([mode])
+        with options.loop_settings("transform", tensor.data, 1e-12, 1000, None) as settings:
+            yield tensor, mode, settings
+
+
+def cp_scores(model: Any, tensor: Tensor, mode: int, settings: Settings) -> Factors:
+    """The model's factors in rows, with the samples' scores in place of those of `mode`."""
+    modes = list(model.constraints or [FREE] * len(model.factors))
+    modes[mode] = modes[mode]._replace(fixed=False)
+    check_orthogonal(tuple(modes), tensor.data.shape, model.rank)
+    weights = beside(model.weights, tensor, (model.rank,), "weights")[..., None]
+    factors = [
+        beside(factor, tensor, factor.shape[-2:], "The model").mT for factor in model.factors
+    ]
+    scale = tensor.units.scale
+    factors[mode] = factors[mode] * (weights if scale is None else weights / scale[:, None, None])
+    run = fit_scores(
+        Problem(tensor.data, in_units(tuple(modes), tensor)), tuple(factors), mode, settings
+    )
+    _warn(run)
+    factors[mode] = run.state
+    return tuple(factors)
+
+
+def tucker_cores(model: Any, tensor: Tensor, mode: int, settings: Settings) -> Projection:
+    """The model's bases but that of `mode`, and the samples' core in them."""
+    bases = tuple(
+        None
+        if factor is None or m == mode
+        else beside(factor, tensor, factor.shape[-2:], "The model").mT
+        for m, factor in enumerate(model.factors)
+    )
+    problem = als.Problem(
+        tensor.data, (FREE._replace(fixed=True),) * len(bases), model.has_nonnegative_core
+    )
+    run = fit_core(problem, bases, settings)
+    _warn(run)
+    projection: Projection = run.state.model
+    return projection
+
+
+def residual_norms(tensor: Tensor, model: Array, mode: int) -> Any:
+    """Each sample's distance, on its observed cells, from `model`, which is laid out like it."""
+    norms = _slice_distances(tensor.data, model, mode, tensor.units)
+    if tensor.labels is None or tensor.units.batch_shape:
+        return norms
+    return tensor.labels.frame(mode, backend_of(norms).to_host(norms)[:, None])[0].rename(
+        "residual"
+    )
+
+
+@compiled
+def _slice_distances(data: Observed, model: Array, mode: int, units: Units) -> Array:
+    xp = namespace(model)
+    if isinstance(data, Weighted):
+        data = data.unweighted()
+        model = model * data.weights.values
+    difference = unfolded(model - data.target.values, data.target.axes[mode])
+    return units.unbatched(units.restored(xp.linalg.vector_norm(difference, axis=2)))
+
+
+def _warn(run: Run) -> None:
+    errors = run.ledger.error
+    result = outcome(run, errors, namespace(errors).arange(errors.shape[0]))
+    warn_unless_converged(Info.of(result, errors.shape), stops_early=True)

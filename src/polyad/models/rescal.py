@@ -1,0 +1,59 @@
+"""The RESCAL model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from polyad.backend import Array
+from polyad.inputs.arrays import together
+from polyad.models.model import Model
+from polyad.models.tucker import Tucker
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RESCAL(Model):
+    """``x[:, :, k] ≈ entities @ relations[:, :, k] @ entities.T``.
+
+    It unpacks as ``relations, entities``.
+
+    Parameters
+    ----------
+    relations : array (rank, rank, relations)
+    entities : array (entities, rank)
+    """
+
+    relations: Array
+    entities: Array
+
+    _parts = ("relations", "entities")
+
+    def __post_init__(self) -> None:
+        relations, entities = together({"relations": self.relations, "entities": self.entities})
+        vars(self).update(relations=relations, entities=entities)
+        self.to_tucker()  # checks the shapes
+
+    @property
+    def rank(self) -> int:
+        """The number of entity components."""
+        return int(self.entities.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the tensor that is modelled."""
+        return self.entities.shape[0], self.entities.shape[0], self.relations.shape[2]
+
+    def to_tucker(self) -> Tucker:
+        """The same model as a Tucker2 with two equal factors."""
+        factors = self.entities, self.entities, None
+        return Tucker(self.relations, factors, info=self.info, labels=self.labels)
+
+    def to_tensor(self) -> Array:
+        """The tensor that the model stands for, which scores every link, observed or not."""
+        return self.to_tucker().to_tensor()
+
+    def labelled(self) -> tuple[Any, Any]:
+        """The relations in NumPy, and the entities as a DataFrame."""
+        relations, (entities, _, _) = self.to_tucker().labelled()
+        return relations, entities
+
+    def _size(self) -> str:
+        return f"rank={self.rank}"

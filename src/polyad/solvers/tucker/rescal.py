@@ -1,0 +1,146 @@
+"""RESCAL: Tucker2 whose first two modes share one factor, with a ridge on factor and core."""
+
+from typing import NamedTuple
+
+from polyad.backend import Array, compiled, namespace, read
+from polyad.data import Dense, Observed, Weighted
+from polyad.data.equations import Equations
+from polyad.kernels.arrays import conj, eye, nearest_within, precision, total
+from polyad.kernels.norm import inner, row_phases, squared_norm
+from polyad.kernels.products import unfolded
+from polyad.kernels.solve import row_gram, solve, solve_square
+from polyad.kernels.svd import svd
+from polyad.solvers.batch import take_starts
+from polyad.solvers.loop import Run, Settings, iterate
+from polyad.solvers.outcome import Outcome, best_starts, outcome, true_errors
+from polyad.solvers.stopping import Report
+from polyad.solvers.tucker.core import improved_core
+from polyad.solvers.tucker.hosvd import Projection
+
+TOL = 1e-7
+MAX_ITER = 1000
+# The factor appears twice, so the curvature may be twice what its equations say. A full step
+# could then swing for ever.
+_STEP = 0.8
+
+
+class Problem(NamedTuple):
+    """The data, and the ridge ``(tensors, 1, 1)`` in its units."""
+
+    data: Observed
+    ridge: Array
+    penalised: bool
+
+
+class State(NamedTuple):
+    """The relations, the entities in rows, and their loss."""
+
+    core: Dense
+    entities: Array
+    loss: Array
+
+
+def fit_rescal(problem: Problem, entities: Array, settings: Settings) -> tuple[Projection, Outcome]:
+    """The best fit from starts ``(starts, rank, size)``, with orthonormal entities."""
+    run = iterate(_step, problem, Run.new(_begin(problem, entities), entities), settings)
+    errors = read(_measure(problem, run.state))
+    rows = best_starts(run, errors, settings.rule)
+    return _orthonormal(take_starts(run.state, rows)), outcome(run, errors, rows)
+
+
+@compiled
+def leading_entities(data: Dense, rank: int) -> Array:
+    """The leading singular vectors of the first two unfoldings side by side."""
+    xp, width = namespace(data.energy), min(2 * rank, data.shape[0])
+    spectra = (data.leading_vectors(mode, width) for mode in (0, 1))
+    scaled = [vectors * xp.sqrt(energies[:, :width, None]) for vectors, energies in spectra]
+    return svd(xp.concat(scaled, axis=1))[2][:, :rank, :]
+
+
+@compiled
+def _begin(problem: Problem, entities: Array) -> State:
+    data, xp = problem.data, namespace(entities)
+    if isinstance(data, Weighted):
+        entities = xp.where((data.coverage(0) + data.coverage(1))[:, None, :] > 0, entities, 0.0)
+    # The ridge is least when factor and core are about the same size.
+    entities = entities * ((data.energy + precision(entities).tiny) ** (1 / 6))[:, None, None]
+    rhs = data.target.project([entities, entities, None])
+    energy = xp.broadcast_to(data.energy, entities.shape[:1])
+    return _refit(problem, Dense(xp.zeros_like(rhs.values), rhs.axes, energy), entities)[0]
+
+
+def _step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
+    data, xp = problem.data, namespace(state.loss)
+    gains = []
+    for _ in range(count):
+        core, entities, loss = state
+        evened = 0.0
+        if problem.penalised:
+            core, entities, evened = _balanced(problem, core, entities)
+        bases = entities, entities, None
+        rows = data.tucker_equations(core, bases, 0, data.target.project([None, entities, None]))
+        columns = data.tucker_equations(core, bases, 1, data.target.project([entities, None, None]))
+        both = Equations(
+            *(None if a is None else a + b for a, b in zip(rows, columns, strict=True))
+        )
+        both = both.with_ridge(xp.broadcast_to(problem.ridge, (*entities.shape[:2], 1)))
+        residual = both.rhs - both.times(entities)
+        change = _STEP * both.solve(residual)
+        state, gain = _refit(problem, core, entities + change)
+        pace = xp.abs(inner(change, residual)) + gain + evened
+        gains.append(
+            nearest_within(pace, loss - state.loss, 10 * precision(pace).eps * data.energy)
+        )
+    error, pace = (
+        data.relative(state.loss),
+        data.relative(xp.where(both.holds(residual), 0.0, pace)),
+    )
+    return state, Report(error, pace, xp.ones_like(error), data.relative(xp.stack(gains)).mT)
+
+
+def _balanced(problem: Problem, core: Dense, entities: Array) -> tuple[Dense, Array, Array]:
+    """The same tensor, its size shared between factor and core so that the ridge falls.
+
+    The data is indifferent to this, so alternating updates would get there only very slowly.
+    """
+    xp, identity = namespace(entities), eye(entities.shape[1], entities)
+    own = conj(row_gram(entities))
+    cores = total(row_gram(unfolded(core.values, core.axes[mode])) for mode in (0, 1))
+    shift = solve(own + cores, cores - own) / 3
+    inverse = conj(solve_square(identity + shift, xp.zeros_like(shift) + identity)).mT
+    gain = problem.ridge[:, 0, 0] * xp.abs(inner(shift, cores - own))
+    return core.project([inverse, inverse, None]), entities + shift @ entities, gain
+
+
+def _refit(problem: Problem, core: Dense, entities: Array) -> tuple[State, Array]:
+    data, bases = problem.data, (entities, entities, None)
+    rhs = data.target.project(bases).values
+    core, gain, explained = improved_core(data, core, bases, rhs, ridge=problem.ridge[..., None])
+    loss = data.energy - explained + problem.ridge[:, 0, 0] * squared_norm(entities)
+    return State(core, entities, loss), gain
+
+
+@compiled
+def _measure(problem: Problem, state: State) -> Array:
+    data, (core, entities, loss) = problem.data, state
+
+    def exact() -> Array:
+        sizes = squared_norm(entities) + squared_norm(core.values)
+        return (
+            data.tucker_residual(core, (entities, entities, None)) + problem.ridge[:, 0, 0] * sizes
+        )
+
+    return true_errors(data, data.relative(loss), 10.0, exact)
+
+
+@compiled
+def _orthonormal(state: State) -> Projection:
+    """The same model with orthonormal entity components, the most important first."""
+    xp = namespace(state.entities)
+    q, r = xp.linalg.qr(state.entities.mT)
+    core = state.core.project([conj(r), conj(r), None])
+    both = xp.concat([unfolded(core.values, core.axes[mode]) for mode in (0, 1)], axis=2)
+    rotation = svd(both)[0].mT
+    rotation = rotation / row_phases(rotation @ q.mT)
+    entities = rotation @ q.mT
+    return Projection(core.project([rotation, rotation, None]), (entities, entities, None))
