@@ -57,6 +57,12 @@ def package(session: nox.Session) -> None:
             session.run("python", "-m", "pip", "uninstall", "-y", "polyad", silent=True)
 
 
+@nox.session(venv_backend="none")
+def gpu(session: nox.Session) -> None:
+    """Check and time the CUDA paths, with the libraries that this machine already has."""
+    session.run("python", "-m", "benchmarks.gpu", *session.posargs)
+
+
 @nox.session
 def benchmarks(session: nox.Session) -> None:
     """Time polyad beside its peers. Options go after `--`."""

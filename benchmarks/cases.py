@@ -6,7 +6,14 @@ from functools import partial
 
 import polyad
 from benchmarks import workloads as data
-from benchmarks.peers import TUNED, Pyttb, tensorly_cp, tensorly_tucker
+from benchmarks.peers import (
+    TUNED,
+    Pyttb,
+    tensorly_cp,
+    tensorly_hals,
+    tensorly_masked,
+    tensorly_tucker,
+)
 
 SWEEPS = 12
 
@@ -97,4 +104,29 @@ CASES = [
     sweep((250,) * 3, 16, 2),
     sweep((300,) * 3, 64, 2.5),
     sweep((60,) * 4, 16, 3.5),
+    Case(
+        "masked cp, 70% missing",
+        data.mostly_missing,
+        cp(6),
+        {"TensorLy tuned": tensorly_masked("parafac", 6, **TUNED)},
+        10,
+    ),
+    Case(
+        "nonnegative cp Dorrit rank 4",
+        data.dorrit,
+        cp(4, constraints="nonnegative"),
+        # TensorLy's HALS takes no mask, and this solver needs these iterations to get close.
+        {"TensorLy": tensorly_masked("non_negative_parafac", 4, init="random", n_iter_max=5000)},
+        30,
+    ),
+    Case(
+        "nonnegative cp 150x140x130 rank 10",
+        data.squared_uniform,
+        cp(10, constraints="nonnegative"),
+        {
+            "TensorLy HALS": tensorly_hals(10),
+            "TensorLy HALS random": tensorly_hals(10, init="random"),
+        },
+        5,
+    ),
 ]

@@ -2,16 +2,34 @@
 
 import contextlib
 import io
+from importlib import import_module
 
 import numpy as np
-import pyttb
 import tensorly.decomposition as tensorly
+
+from polyad.backend import namespace
 
 TUNED = {"init": "random", "linesearch": True, "tol": 1e-8, "n_iter_max": 1000}
 
 
 def tensorly_cp(rank, **options):
     return lambda x, seed: tensorly.parafac(x, rank, random_state=seed, **options)
+
+
+def tensorly_masked(solver, rank, **options):
+    """A TensorLy solver on data with NaN, which it takes as zeros and a mask."""
+
+    def solve(x, seed):
+        xp = namespace(x)
+        seen = ~xp.isnan(x)
+        filled, mask = xp.where(seen, x, 0.0), xp.astype(seen, x.dtype)
+        return getattr(tensorly, solver)(filled, rank, mask=mask, random_state=seed, **options)
+
+    return solve
+
+
+def tensorly_hals(rank, **options):
+    return lambda x, seed: tensorly.non_negative_parafac_hals(x, rank, random_state=seed, **options)
 
 
 def tensorly_tucker(ranks, **options):
@@ -21,15 +39,16 @@ def tensorly_tucker(ranks, **options):
 class Pyttb:
     """A pyttb solver. It runs on NumPy alone, and its conversion of the data is not timed."""
 
-    prepare = staticmethod(pyttb.tensor)
-
     def __init__(self, solver, *arguments, **options):
-        self.solve = lambda x: getattr(pyttb, solver)(x, *arguments, **options)
+        self.solve = lambda x: getattr(import_module("pyttb"), solver)(x, *arguments, **options)
+
+    def prepare(self, x):
+        return import_module("pyttb").tensor(x)
 
     def __call__(self, x, seed):
         np.random.seed(seed)  # noqa: NPY002 (pyttb draws from the global state)
         with contextlib.redirect_stdout(io.StringIO()):
             result = self.solve(x)
         model = result[0] if isinstance(result, tuple) else result
-        head = model.weights if isinstance(model, pyttb.ktensor) else model.core.data
+        head = model.weights if hasattr(model, "weights") else model.core.data
         return head, model.factor_matrices

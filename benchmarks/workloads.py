@@ -49,6 +49,21 @@ def random_planted_problem(seed):
     return x, rank, np.linalg.norm(x - signal) / np.linalg.norm(x)
 
 
+def mostly_missing():
+    x = planted((120, 110, 100), 6, 0.5, 0.05)
+    return np.where(np.random.default_rng(1).random(x.shape) < 0.7, np.nan, x)
+
+
+def squared_uniform():
+    rng = np.random.default_rng(0)
+    return with_noise(from_factors([rng.random((n, 10)) ** 2 for n in (150, 140, 130)]), 0.05, rng)
+
+
+def dorrit():
+    """Without the four outlying samples."""
+    return np.delete(measured("dorrit"), [1, 2, 4, 9], axis=0)
+
+
 def noise(shape):
     return np.random.default_rng(0).standard_normal(shape)
 

@@ -12,7 +12,7 @@ _outcomes = defaultdict(Counter)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", help="run only the cells of this device, and fail if they cannot")
+    parser.addoption("--cell", help="run only this cell, such as torch-cuda-float32, or fail")
 
 
 def _over(dtypes):
@@ -23,7 +23,7 @@ def _over(dtypes):
     @pytest.fixture(params=params)
     def fixture(request):
         if reason := request.param.why_not:
-            (pytest.fail if request.config.getoption("device") else pytest.skip)(reason)
+            (pytest.fail if request.config.getoption("cell") else pytest.skip)(reason)
         return request.param
 
     return fixture
@@ -53,13 +53,13 @@ def measured():
 
 
 def pytest_collection_modifyitems(config, items):
-    device, kept = config.getoption("device"), []
+    wanted, kept = config.getoption("cell"), []
     for item in items:
         values = getattr(item, "callspec", None) and item.callspec.params.values()
         cell = next((value for value in values or () if isinstance(value, Cell)), None)
         if cell:
             item.user_properties.append(("cell", str(cell)))
-        if device is None or (cell and cell.device == device):
+        if wanted in (None, str(cell)):
             kept.append(item)
     items[:] = kept
 
@@ -70,8 +70,8 @@ def pytest_runtest_logreport(report):
         _outcomes[cell][report.outcome] += 1
 
 
-def pytest_terminal_summary(terminalreporter):
-    if not _outcomes:
+def pytest_terminal_summary(terminalreporter, config):
+    if not _outcomes or config.getoption("cell"):
         return
     terminalreporter.section("parity matrix")
     terminalreporter.line(" " * 20 + "".join(f"{dtype:>13}" for dtype in DTYPES))

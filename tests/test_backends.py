@@ -142,7 +142,7 @@ def test_jax_compiles_once_for_a_shape(fit, caplog):
         with jax.log_compiles(), polyad.use_backend("jax"):
             model = fit(x, 3)
         compilations.append(caplog.text.count("Compiling"))
-        assert distance(tensor_of(model), x) < 0.7
+        assert distance(tensor_of(model), x) == pytest.approx(model.info.relative_error)
     assert compilations[0] > 0 == compilations[1]
 
 

@@ -67,12 +67,9 @@ def test_compression_leaves_no_worse_a_fit():
 
 @quietly
 def test_noise_is_fitted_as_well_as_without_compression(rng):
-    # Which of its countless local optima a fit of noise finds is chance, so compare on average.
-    ratios = [
-        polyad.cp(x, 4).info.relative_error / polyad.cp(x, 4, init="random").info.relative_error
-        for x in rng.standard_normal((6, 40, 35, 30))
-    ]
-    assert np.mean(ratios) <= 1.0001
+    for x in rng.standard_normal((6, 40, 35, 30)):
+        plain = polyad.cp(x, 4, init="random").info.relative_error
+        assert polyad.cp(x, 4).info.relative_error <= 1.0001 * plain
 
 
 def tensor_with_no_best_rank_two_model():

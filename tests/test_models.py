@@ -4,12 +4,10 @@ import copy
 import dataclasses
 import pickle
 
-import matplotlib
 import numpy as np
 import pytest
 import tensorly
 import tensorly.decomposition
-import tlviz
 
 import polyad
 from tests.cells import host
@@ -87,6 +85,9 @@ def test_we_take_tensorlys_models():
 
 @pytest.mark.filterwarnings("ignore:::tlviz")
 def test_tlviz_takes_our_models():
+    import matplotlib
+    import tlviz
+
     matplotlib.use("agg")
     x = noisy(low_rank(), 0.01)
     model = polyad.cp(x, 3)

@@ -10,7 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from polyad import CP, RESCAL, Info, Tucker
 from polyad.backend import Array, Backend, Compiler
+
+jax.tree_util.register_dataclass(Info)
+for _model in (CP, RESCAL, Tucker):
+    jax.tree_util.register_pytree_node(_model, _model._flatten, _model._unflatten)
 
 
 def _squared_norm(x: jax.Array) -> jax.Array:

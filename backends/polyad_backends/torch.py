@@ -97,4 +97,5 @@ BACKEND = Backend(
     strides=Tensor.stride,
     contiguous=lambda x: x.resolve_conj().contiguous(),
     precision=_precision,
+    needs_gradient=lambda x: x.requires_grad and torch.is_grad_enabled(),
 )

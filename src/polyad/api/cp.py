@@ -18,9 +18,10 @@ from polyad.models.cp import CP
 from polyad.models.info import Info, plain_error, warn_unless_converged
 from polyad.solvers.cp.als import Problem
 from polyad.solvers.cp.components import Factors, canonical
+from polyad.solvers.cp.descent import fit_from
 from polyad.solvers.cp.scores import fit_weights
 from polyad.solvers.cp.starts import draw, given_starts, mixed_starts, random_starts
-from polyad.solvers.cp.strategy import MAX_ITER, TOL, fit_auto, fit_from
+from polyad.solvers.cp.strategy import MAX_ITER, TOL, fit_auto
 from polyad.solvers.loop import Settings
 from polyad.solvers.outcome import Outcome
 

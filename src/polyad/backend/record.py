@@ -56,6 +56,8 @@ class Backend:
     precision
         A context in which arrays like the given one are computed at their full precision.
         The default only quiets NumPy's floating-point warnings, as solvers check for themselves.
+    needs_gradient
+        Whether the library is recording what is computed from an array.
     compiler
         Present if steps must be compiled to be fast. Array shapes then never depend on values.
     fast_batched_product
@@ -74,6 +76,7 @@ class Backend:
     contiguous: Callable[[Array], Array] = lambda x: x
     view: Callable[[Array, tuple[int, ...]], Array] | None = None
     precision: Callable[[Array], AbstractContextManager[Any]] = lambda x: np.errstate(all="ignore")
+    needs_gradient: Callable[[Array], bool] = lambda x: False
     compiler: Compiler | None = None
     fast_batched_product: bool = True
 

@@ -59,6 +59,15 @@ def following(x: Any, leader: Array, name: str) -> Array:
     return backend.xp.astype(x, leader.dtype, copy=False)
 
 
+def check_detached(x: Array, name: str) -> None:
+    """Refuse an array whose gradient would be asked for, and would be wrong."""
+    if backend_of(x).needs_gradient(x):
+        raise ValueError(
+            f"{name} requires a gradient, and gradients do not flow through a fit. "
+            "Pass it detached, or fit under no_grad()."
+        )
+
+
 def together(arrays: dict[str, Any]) -> list[Array]:
     """Named arrays on one backend and device, in the dtype that holds them all."""
     if not arrays:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import Array, namespace
-from polyad.inputs.arrays import following
+from polyad.inputs.arrays import check_detached, following
 from polyad.inputs.cells import known
 from polyad.inputs.tensor import Tensor
 from polyad.solvers.cp.components import Factors
@@ -78,6 +78,7 @@ def factor_rows(
 def beside(part: Any, tensor: Tensor, shape: tuple[int, ...], name: str) -> Array:
     """A copy of one part of a model, checked, with a row for each tensor of the batch."""
     array = following(part, tensor.data.target.values, name)
+    check_detached(array, name)
     xp, batched = namespace(array), (*tensor.units.batch_shape, *shape)
     if tuple(array.shape) not in (shape, batched):
         raise ValueError(

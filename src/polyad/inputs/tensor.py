@@ -10,7 +10,7 @@ from polyad.backend import Array, Placement, backend_of, compiled, is_traced, na
 from polyad.data import Dense, Observed, Weighted
 from polyad.data.weighted import weighted
 from polyad.inputs import cells
-from polyad.inputs.arrays import as_floating, is_host_data, send_host_data
+from polyad.inputs.arrays import as_floating, check_detached, is_host_data, send_host_data
 from polyad.inputs.labels import Labels, aligned
 from polyad.inputs.layout import energy_of, in_memory_order, in_safe_range, normalised
 from polyad.inputs.options import mode_index, whole_number
@@ -112,6 +112,7 @@ def opened(
         masks.append(~x.mask)
     from_host, x = is_host_data(x), as_floating(x, "x")
     shape = tuple(x.shape)
+    check_detached(x, "x")
     _check_shape(shape, batch_dims)
     with backend_of(x).precision(x):
         values, axes = in_memory_order(x, batch_dims)

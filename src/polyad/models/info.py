@@ -112,8 +112,9 @@ def warn_unless_converged(info: Info, stops_early: bool) -> None:
     if "diverging" in statuses:
         status = "diverging"
         message = (
-            "Components are diverging and cancelling each other, so the data may have no best "
-            "model of this rank. The error is true, but do not interpret those components. "
+            "Components are diverging: they cancel each other, or grow where no cell is observed. "
+            "The data may have no best model of this rank. The error is true, but do not "
+            "interpret those components. "
             "Try a lower rank, constraints='nonnegative' or a Ridge penalty."
         )
     elif "max_iter" in statuses and stops_early:

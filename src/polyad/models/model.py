@@ -102,6 +102,16 @@ class Model(ABC):
         vars(model).update(fields)
         return model
 
+    def _flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The fields that may hold traced arrays, and the others."""
+        dynamic = tuple(getattr(self, name) for name in (*self._parts, "info"))
+        return dynamic, (self.labels, self.constraints)
+
+    @classmethod
+    def _unflatten(cls, static: tuple[Any, ...], dynamic: Any) -> Self:
+        names = (*cls._parts, "info", "labels", "constraints")
+        return cls._of(**dict(zip(names, (*dynamic, *static), strict=True)))
+
     def _with(self, **changes: Any) -> Self:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return self._of(**fields | changes)

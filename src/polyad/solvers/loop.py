@@ -38,6 +38,11 @@ class Settings(NamedTuple):
     max_iter: int
     progress: Progress
 
+    def changed(self, *, tol: float | None = None, max_iter: int | None = None) -> "Settings":
+        """The settings for one stage of a fit."""
+        rule = self.rule if tol is None else self.rule._replace(tol=tol)
+        return Settings(rule, max_iter or self.max_iter, self.progress)
+
 
 class Run(NamedTuple):
     """A batch of starts on its way."""
@@ -54,10 +59,11 @@ class Run(NamedTuple):
         return cls(state, Ledger.new(like.shape[0], np.finfo(precision(like).host).dtype))
 
 
-def iterate(step: Step, problem: Any, run: Run, settings: Settings, stride: int = 1) -> Run:
+def iterate(step: Step, problem: Any, run: Run, settings: Settings, stride: int | None = 1) -> Run:
     """Step until every start has stopped, or `run` has made ``settings.max_iter`` iterations.
 
-    `stride` is the number of iterations that a step should make between checks on a CPU.
+    `stride` is the number of iterations that a step should make between checks on a CPU. It is
+    None for a step that waits for the device anyway, and so is checked after every iteration.
     """
     sample = first_array(run.state)
     backend = backend_of(sample)
@@ -65,10 +71,10 @@ def iterate(step: Step, problem: Any, run: Run, settings: Settings, stride: int 
         return _iterate_compiled(step, problem, run, settings, is_traced(sample))
     if settings.rule.tol == 0:
         stride = _UNWATCHED_STRIDE
-    elif not backend.on_host(sample):
+    elif stride and not backend.on_host(sample):
         stride = _DEVICE_STRIDE
     while run.iterations < settings.max_iter and _running(run.ledger).any():
-        run = _iterate_survivors(step, problem, run, settings, stride)
+        run = _iterate_survivors(step, problem, run, settings, stride or 1)
     return run
 
 

@@ -5,13 +5,26 @@ import math
 from polyad.backend import Array, compiled, read
 from polyad.data import Dense
 from polyad.kernels.plan import pass_nanoseconds
-from polyad.solvers.batch import for_each_start
+from polyad.solvers.batch import for_each_start, take_starts
 from polyad.solvers.cp import als, gauss_newton
 from polyad.solvers.cp.als import Problem
 from polyad.solvers.cp.components import Factors
+from polyad.solvers.cp.starts import adapted
 from polyad.solvers.loop import Run, Settings, iterate
-from polyad.solvers.outcome import true_errors
+from polyad.solvers.outcome import Outcome, best_starts, outcome, true_errors
 from polyad.solvers.updates.penalties import penalty
+
+
+Fit = tuple[Factors, Outcome]
+
+
+def fit_from(
+    problem: Problem, factors: Factors, settings: Settings, diverging: Array | None = None
+) -> Fit:
+    """The best fit that these starts lead to."""
+    run, errors = descend(problem, adapted(problem, factors), settings, diverging)
+    rows = best_starts(run, errors, settings.rule)
+    return take_starts(run.state, rows), outcome(run, errors, rows)
 
 
 def descend(
@@ -31,7 +44,7 @@ def descend(
     if diverging is not None:
         run = run._replace(ledger=run.ledger.resuming(diverging))
     stride = 2 if pass_nanoseconds(math.prod(data.target.shape), starts * rank) > 2e5 else 4
-    run = iterate(als.sweep, problem, run, settings._replace(max_iter=sweeps), stride)
+    run = iterate(als.sweep, problem, run, settings.changed(max_iter=sweeps), stride)
     factors = run.state.factors
     if sweeps < settings.max_iter:
         run = run._replace(state=gauss_newton.begin(factors))

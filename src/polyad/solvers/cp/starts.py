@@ -24,6 +24,11 @@ def draw(data: Dense, rank: int, starts: int, rng: np.random.Generator) -> Facto
     return tuple(gaussian(rng, (starts, rank, size), data.values) for size in data.shape)
 
 
+def fresh_starts(data: Dense, rank: int, starts: int, rng: np.random.Generator) -> Factors:
+    """New random starts for each tensor."""
+    return random_starts(data, draw(data, rank, starts, rng))
+
+
 @compiled
 def random_starts(data: Dense, noise: Factors) -> Factors:
     """The same `noise` for every tensor, scaled to each."""

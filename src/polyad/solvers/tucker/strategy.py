@@ -56,7 +56,7 @@ def fit_hooi(
         return fit_hosvd(data, ranks)
     state = _starts(data, cut, init, starts, rng)
     data = for_each_start(data, starts)
-    run = iterate(hooi.sweep, data, Run.new(state, state.core.values), settings)
+    run = iterate(hooi.sweep, data, Run.new(state, state.core.values), settings, stride=None)
     errors = read(relative_error(data, run.state))
     rows = best_starts(run, errors, settings.rule)
     return canonical(take_starts(run.state, rows), ranks), outcome(run, errors, rows)

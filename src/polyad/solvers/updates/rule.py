@@ -11,7 +11,7 @@ from polyad.backend import Array, namespace
 from polyad.data.equations import Equations
 from polyad.kernels.arrays import at_least, choose, conj, precision, real
 from polyad.kernels.norm import row_norms
-from polyad.kernels.svd import svd
+from polyad.kernels.polar import polar
 from polyad.solvers.updates.active_set import newton_step
 from polyad.solvers.updates.by_component import component_steps, nearest
 from polyad.solvers.updates.constraint import Constraint
@@ -57,7 +57,7 @@ def feasible(rows: Array, constraint: Constraint) -> Array:
     """Rows near `rows` that meet the constraint, to start from."""
     xp = namespace(rows)
     if constraint.orthogonal:
-        return row_norms(rows) * _polar(rows)
+        return row_norms(rows) * polar(rows)
     if constraint.nonnegative:
         rows = xp.abs(rows)  # clipping could leave a component with nothing
     if constraint.unimodal:
@@ -85,14 +85,9 @@ def _procrustes(problem: Subproblem) -> Array:
     xp, equations, current = namespace(problem.current), problem.equations, problem.current
     gram = equations.gram if equations.bound is None else equations.bound
     rhs = problem.residual + gram @ current
-    directions = _polar(row_norms(current) * rhs)
+    directions = polar(row_norms(current) * rhs)
     reach = xp.sum(real(conj(directions) * rhs), axis=2, keepdims=True)
     limits = precision(current)
     lengths = reach / (real(xp.linalg.diagonal(gram))[..., None] + limits.tiny)
     # A row of length zero would forget its direction.
     return at_least(lengths, limits.eps * xp.max(lengths, axis=1, keepdims=True)) * directions
-
-
-def _polar(rows: Array) -> Array:
-    u, _, vh = svd(rows)
-    return u @ vh

@@ -1,0 +1,181 @@
+"""No solver mixes devices, reads the data back, waits within a sweep or multiplies in TF32."""
+
+import contextlib
+
+import array_api_strict
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException
+
+import polyad
+from polyad.solvers.cp import als
+from polyad.solvers.tucker import hooi
+from tests.harnesses import (
+    Recorder,
+    as_if_on_a_device,
+    lowered_for_cuda,
+    on_a_fake_device,
+    rounded_products,
+)
+from tests.oracles import low_rank, noisy
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+X = noisy(low_rank(shape=(40, 40, 30), rank=9), 0.3).astype(np.float32)
+SEEN = np.random.default_rng(0).random(X.shape) < 0.7
+MIXED = {0: "orthogonal", 1: ["nonnegative", "unimodal"], 2: [polyad.Smooth(0.1), polyad.L1(0.1)]}
+BRIEF = {"max_iter": 20}
+SOLVERS = {
+    "cp": lambda x: polyad.cp(x, 3, **BRIEF),
+    "cp of high rank": lambda x: polyad.cp(x, 12, **BRIEF),
+    "cp masked": lambda x: polyad.cp(x, 3, mask=SEEN, **BRIEF),
+    "cp nonnegative": lambda x: polyad.cp(x, 3, constraints="nonnegative", **BRIEF),
+    "cp mixed": lambda x: polyad.cp(
+        x, 2, constraints=MIXED, cell_weights=SEEN, init="svd", **BRIEF
+    ),
+    "hosvd": lambda x: polyad.hosvd(x, 3),
+    "tucker": lambda x: polyad.tucker(x, 3, **BRIEF),
+    "tucker masked": lambda x: polyad.tucker(x, 3, mask=SEEN, **BRIEF),
+    "tucker nonnegative": lambda x: polyad.tucker(x, 3, constraints="nonnegative", **BRIEF),
+    "rescal": lambda x: polyad.rescal(x, 3, ridge=0.1, mask=SEEN, **BRIEF),
+}
+every_solver = pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)
+
+
+@every_solver
+def test_steps_are_pure_and_the_data_stays_put(solver, monkeypatch):
+    with as_if_on_a_device(monkeypatch) as (reads, steps):
+        model = solver(torch.tensor(X))
+        if hasattr(model, "transform"):
+            model.residuals(torch.tensor(X))
+        assert max(reads) <= 120  # a few numbers for each start and sweep
+        for step, problem, state in steps.values():
+            with Recorder() as recorder:
+                step(problem, state, 2)
+            if step is hooi.sweep:  # an eigenproblem and a check of its accuracy for each mode
+                assert recorder.waits.total() <= 2 * 3
+            else:
+                assert not recorder.waits
+                on_a_fake_device(step, problem, state, 1)
+
+
+def test_a_device_is_checked_every_ten_sweeps(monkeypatch):
+    counts, sweep = [], als.sweep
+    monkeypatch.setattr(als, "sweep", lambda *a: counts.append(a[2]) or sweep(*a))
+    with as_if_on_a_device(monkeypatch):
+        polyad.cp(torch.tensor(X), 9, constraints="nonnegative", init="random", max_iter=40)
+    assert counts == [10] * 4
+
+
+@pytest.mark.parametrize(
+    ("options", "calls"),
+    [({}, 75), ({"mask": SEEN}, 130), ({"constraints": "nonnegative"}, 400)],
+    ids=["plain", "masked", "nonnegative"],
+)
+def test_calls_in_a_sweep(options, calls):
+    totals = []
+    for sweeps in 24, 48:
+        with Recorder() as recorder:
+            polyad.cp(torch.tensor(X), 8, init="random", tol=0, max_iter=sweeps, **options)
+        totals.append(recorder.calls)
+    assert (totals[1] - totals[0]) / 24 <= calls
+
+
+@contextlib.contextmanager
+def rounding_allowed(way):
+    matmul = torch.backends.cuda.matmul
+    try:
+        if way == "autocast":
+            with torch.autocast("cpu"):
+                yield lambda: torch.is_autocast_enabled("cpu")
+        elif way == "global":
+            torch.set_float32_matmul_precision("medium")
+            yield lambda: torch.get_float32_matmul_precision() == "medium"
+        elif way == "allow_tf32":
+            matmul.allow_tf32 = True
+            yield lambda: matmul.allow_tf32
+        else:
+            matmul.fp32_precision = "tf32"
+            yield lambda: matmul.fp32_precision == "tf32"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+WAYS = ["autocast", "global", "allow_tf32", "fp32_precision"]
+
+
+@every_solver
+@pytest.mark.parametrize("way", WAYS[:2])
+def test_torch_keeps_full_precision(solver, way):
+    with rounding_allowed(way), Recorder() as recorder:
+        assert solver(torch.tensor(X)).to_tensor().dtype == torch.float32
+    assert recorder.rounded_products == 0
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_torch_settings_are_left_as_they_were(way):
+    with rounding_allowed(way) as still_set:
+        with Recorder() as recorder:
+            polyad.hosvd(torch.tensor(X), 3)
+        with pytest.raises(ValueError, match="ranks"):
+            polyad.hosvd(torch.tensor(X), 0)
+        assert recorder.rounded_products == 0
+        assert still_set()
+
+
+@every_solver
+def test_jax_lowers_for_cuda_at_full_precision(solver):
+    program = lowered_for_cuda(lambda x: solver(x).to_tensor(), jnp.asarray(X))
+    assert "dot_general" in program
+    assert not rounded_products(program)
+    assert "callback" not in program
+
+
+def test_a_gradient_is_refused_and_never_silently_dropped():
+    x = torch.tensor(X, requires_grad=True)
+    with pytest.raises(ValueError, match="x requires a gradient"):
+        polyad.hosvd(x, 3)
+    for mode in torch.no_grad, torch.inference_mode:
+        with mode():
+            assert not polyad.hosvd(x, 3).core.requires_grad
+
+
+class TestEachHarnessCatchesAPlantedFault:
+    def test_a_wrong_device(self):
+        with pytest.raises(RuntimeError, match="(?i)device"):
+            on_a_fake_device(lambda a: a @ torch.eye(3), torch.ones(3, 3))
+        elsewhere = array_api_strict.ones(3, device=array_api_strict.Device("device1"))
+        with pytest.raises(ValueError, match="different devices"):
+            elsewhere + array_api_strict.ones(3)
+
+    def test_a_host_read(self, monkeypatch):
+        with pytest.raises(DataDependentOutputException):
+            on_a_fake_device(lambda a: a / float(a.sum()), torch.ones(3))
+        with pytest.raises(TypeError, match="(?i)concret"):
+            lowered_for_cuda(lambda a: a / float(a.sum()), jnp.ones(3))
+        with as_if_on_a_device(monkeypatch) as (reads, _):
+            polyad.hosvd(torch.tensor(X)).to("numpy")
+        assert max(reads) == X.size
+
+    @pytest.mark.parametrize(
+        "fault",
+        [
+            torch.linalg.inv,
+            torch.linalg.eigh,
+            lambda a: bool(a.sum()),
+            lambda a: torch.tensor([1.0]),
+        ],
+    )
+    def test_a_wait(self, fault):
+        with Recorder() as recorder:
+            fault(torch.eye(3))
+        assert recorder.waits
+
+    @pytest.mark.parametrize("way", WAYS)
+    def test_a_rounded_product(self, way):
+        with rounding_allowed(way), Recorder() as recorder:
+            torch.eye(3) @ torch.eye(3)
+        assert recorder.rounded_products == 1
+        assert rounded_products(lowered_for_cuda(lambda a: a @ a, jnp.eye(3)))
