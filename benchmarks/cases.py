@@ -130,3 +130,30 @@ CASES = [
         5,
     ),
 ]
+
+# Real tensors that nothing was tuned to: the target is only never to be slower.
+OTHER_TENSORS = {
+    "tongue": (data.tongue, (1, 2, 3, 7, 20)),
+    "COVID-19 serology": (partial(data.bundled, "covid19_serology"), (1, 3, 6)),
+    "IL-2 response": (partial(data.filled, "IL2data"), (2, 6)),
+    "kinetic": (partial(data.filled, "kinetic"), (2,)),
+    "chromatograms": (partial(data.measured, "hplc_dad_goldenrod"), (2, 5)),
+    "Indian Pines patches": (lambda: pines()[:140, :140, ::10].reshape(14, 10, 14, 10, 20), (3,)),
+}
+
+
+def other_cases():
+    for name, (make, ranks) in OTHER_TENSORS.items():
+        for rank in ranks:
+            yield to_solution(f"real {name} cp rank {rank}", make, rank, 1)
+            if rank <= 4:
+                peers = {"TensorLy tuned": lambda x, s, r=rank: tuned_tucker(x, r, s)}
+                ours = partial(lambda r, x, seed: polyad.tucker(x, r, seed=seed), rank)
+                yield Case(f"real {name} tucker rank {rank}", make, ours, peers, 1)
+
+
+def tuned_tucker(x, rank, seed):
+    return tensorly_tucker([rank] * x.ndim, init="random")(x, seed)
+
+
+CASES += other_cases()

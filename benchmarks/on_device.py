@@ -30,17 +30,16 @@ def main(library, device, size):
     with backend.precision(a), tensorly.backend_context({"torch": "pytorch"}.get(library, library)):
         x = xp.sin(100 * a[:, :, None] * b[None, :, :])  # as good as noise
         read, product = seconds(lambda: xp.sum(x)), seconds(lambda: (square @ square)[0, 0])
-        say(
-            f"ceilings: {4 * size**3 / read / 1e9:.0f} GB/s, {128 * size**3 / product / 1e9:.0f} GFLOP/s"
-        )
+        gigabytes, gigaflops = 4e-9 * size**3 / read, 128e-9 * size**3 / product
+        say(f"ceilings: {gigabytes:.0f} GB/s, {gigaflops:.0f} GFLOP/s")
 
         rank, plain = min(32, size // 4), {"init": "random", "tol": 0}
         floor = 2 * max(read, product * rank / 64)
         ours = seconds(lambda: polyad.cp(x, rank, max_iter=24, **plain).weights) / 24
         peer = seconds(lambda: tensorly_cp(rank, n_iter_max=4, **plain)(x, 0)[1][0], runs=1) / 4
         say(
-            f"sweep {size}^3 rank {rank}: polyad {1e3 * ours:.2f} ms, TensorLy {1e3 * peer:.2f} ms, "
-            f"two passes at the ceilings {1e3 * floor:.2f} ms"
+            f"sweep {size}^3 rank {rank}: polyad {1e3 * ours:.2f} ms, "
+            f"TensorLy {1e3 * peer:.2f} ms, two passes at the ceilings {1e3 * floor:.2f} ms"
         )
 
         side = max(size // 4, 12)

@@ -94,6 +94,11 @@ def bundled(name):
         return np.asarray(getattr(tensorly.datasets, f"load_{name}")().tensor, dtype=float)
 
 
+def filled(name):
+    """A bundled data set with zeros in its holes."""
+    return np.nan_to_num(bundled(name))
+
+
 def data_file(name):
     """A file in the folder that the environment variable POLYAD_DATA names."""
     if not os.environ.get("POLYAD_DATA"):

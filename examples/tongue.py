@@ -23,7 +23,5 @@ models = {
 }
 print(f"Tongue shapes {x.shape} on {polyad.get_backend()}")
 for name, model in models.items():
-    info = model.info
-    print(
-        f"{name:26} error {info.relative_error:7.3%}  {model.n_parameters:4} parameters  {info.status}"
-    )
+    error, status = model.info.relative_error, model.info.status
+    print(f"{name:26} error {error:7.3%}  {model.n_parameters:4} parameters  {status}")

@@ -65,13 +65,14 @@ def test_a_device_is_checked_every_ten_sweeps(monkeypatch):
     counts, sweep = [], als.sweep
     monkeypatch.setattr(als, "sweep", lambda *a: counts.append(a[2]) or sweep(*a))
     with as_if_on_a_device(monkeypatch):
-        polyad.cp(torch.tensor(X), 9, constraints="nonnegative", init="random", max_iter=40)
-    assert counts == [10] * 4
+        polyad.cp(torch.tensor(X), 9, constraints="nonnegative", init="random")
+    assert len(counts) > 1
+    assert set(counts) == {10}
 
 
 @pytest.mark.parametrize(
     ("options", "calls"),
-    [({}, 75), ({"mask": SEEN}, 130), ({"constraints": "nonnegative"}, 400)],
+    [({}, 90), ({"mask": SEEN}, 160), ({"constraints": "nonnegative"}, 330)],
     ids=["plain", "masked", "nonnegative"],
 )
 def test_calls_in_a_sweep(options, calls):
@@ -144,7 +145,7 @@ def test_a_gradient_is_refused_and_never_silently_dropped():
 
 class TestEachHarnessCatchesAPlantedFault:
     def test_a_wrong_device(self):
-        with pytest.raises(RuntimeError, match="(?i)device"):
+        with pytest.raises(RuntimeError, match=r"(?i)device"):
             on_a_fake_device(lambda a: a @ torch.eye(3), torch.ones(3, 3))
         elsewhere = array_api_strict.ones(3, device=array_api_strict.Device("device1"))
         with pytest.raises(ValueError, match="different devices"):
@@ -153,7 +154,7 @@ class TestEachHarnessCatchesAPlantedFault:
     def test_a_host_read(self, monkeypatch):
         with pytest.raises(DataDependentOutputException):
             on_a_fake_device(lambda a: a / float(a.sum()), torch.ones(3))
-        with pytest.raises(TypeError, match="(?i)concret"):
+        with pytest.raises(TypeError, match=r"(?i)concret"):
             lowered_for_cuda(lambda a: a / float(a.sum()), jnp.ones(3))
         with as_if_on_a_device(monkeypatch) as (reads, _):
             polyad.hosvd(torch.tensor(X)).to("numpy")

@@ -44,8 +44,8 @@ def hosvd(
     x
         A real or complex tensor with two or more modes.
     ranks
-        The rank of each mode, one rank for all, or a dict by mode. None in place of a rank leaves that mode
-        untouched.
+        The rank of each mode, one rank for all, or a dict by mode. None in place of a rank
+        leaves that mode untouched.
     max_error
         Instead of `ranks`: choose small ranks whose relative error is certain to be at most
         this. With neither, nothing is truncated.
@@ -98,8 +98,8 @@ def tucker(
     x
         A real or complex tensor with two or more modes.
     ranks
-        The rank of each mode, one rank for all, or a dict by mode. None in place of a rank leaves that mode
-        untouched, and its factor is None: ``(5, None, None)`` is Tucker1.
+        The rank of each mode, one rank for all, or a dict by mode. None in place of a rank
+        leaves that mode untouched, and its factor is None: ``(5, None, None)`` is Tucker1.
     max_error
         Instead of `ranks`: choose small ranks whose relative error is certain to be at most this.
     constraints

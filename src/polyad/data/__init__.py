@@ -4,6 +4,8 @@ from polyad.data.compressed import Compressed
 from polyad.data.dense import Dense
 from polyad.data.weighted import Weighted
 
+__all__ = ["Compressed", "Data", "Dense", "Observed", "Weighted"]
+
 Observed = Dense | Weighted
 """A tensor as the user gave it."""
 Data = Observed | Compressed

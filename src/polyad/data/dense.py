@@ -63,7 +63,7 @@ class Dense(NamedTuple):
         return self
 
     def mean_weight(self) -> Array:
-        """``(tensors,)``"""
+        """The mean weight of each tensor's cells."""
         return namespace(self.energy).ones_like(self.energy)
 
     def relative(self, squares: Array) -> Array:

@@ -53,7 +53,7 @@ class Weighted(NamedTuple):
         return squared_size / (self.whole_energy + precision(squared_size).tiny)
 
     def mean_weight(self) -> Array:
-        """``(tensors,)``"""
+        """The mean weight of each tensor's cells."""
         return self.weights.energy / math.prod(self.shape)
 
     def coverage(self, mode: int) -> Array:

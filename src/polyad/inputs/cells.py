@@ -21,7 +21,7 @@ def checked_mask(mask: Any, values: Array, shape: tuple[int, ...], axes: tuple[i
     if mask.dtype != xp.bool:
         if not xp.isdtype(mask.dtype, "numeric") or known(xp.any((mask != 0) & (mask != 1))):
             raise ValueError(
-                "mask must hold only True and False, or 1 and 0. For other weights, use cell_weights."
+                "mask must hold only True and False, or 1 and 0. For weights, use cell_weights."
             )
         mask = mask != 0
     backend, device = Placement.of(values)

@@ -90,6 +90,12 @@ def at_most(x: Array, ceiling: Array) -> Array:
     return namespace(x).where(x > ceiling, ceiling, x)
 
 
+def sign(x: Array) -> Array:
+    """The signs of real values. PyTorch's array API ``sign`` would wait for its device."""
+    xp = namespace(x)
+    return xp.astype(x > 0, x.dtype) - xp.astype(x < 0, x.dtype)
+
+
 def nearest_within(estimate: Array, measured: Array, blur: Array) -> Array:
     """`estimate`, as far as it agrees with a value that was measured to within `blur`."""
     xp = namespace(estimate)

@@ -16,8 +16,8 @@ def nearest_unimodal(values: Array, weights: Array, nonnegative: bool) -> Array:
     """The unimodal rows closest to ``values (batch, size)``, in a norm with positive `weights`."""
     xp, (batch, size) = namespace(values), values.shape
     weights = xp.broadcast_to(weights, values.shape)
-    both = (xp.concat([rows, xp.flip(rows, axis=1)], axis=0) for rows in (values, weights))
-    levels, gains = _rising_prefixes(*both, nonnegative)
+    both = [xp.concat([rows, xp.flip(rows, axis=1)], axis=0) for rows in (values, weights)]
+    levels, gains = _rising_prefixes(both[0], both[1], nonnegative)
     rising = xp.argmax(gains[:batch, :] + xp.flip(gains[batch:, :], axis=1), axis=1, keepdims=True)
 
     # A prefix's fit at an entry is the lowest level that ends there or later within the prefix.

@@ -37,6 +37,6 @@ def count_starts(shape: tuple[int, ...], rank: int, tensors: int) -> int:
 
 
 def count_weighted_starts(shape: tuple[int, ...], rank: int, tensors: int) -> int:
-    """Fewer starts the larger the data, as it comes with weights, whose passes carry every pair of components."""
+    """Fewer starts the larger the data, since its passes carry every pair of components."""
     cost = tensors * math.prod(shape) * rank * (rank + 4) / 2
     return 12 if cost < 2e5 else max(1, min(6, int(5e7 / cost)))

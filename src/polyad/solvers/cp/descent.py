@@ -14,7 +14,6 @@ from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.outcome import Outcome, best_starts, outcome, true_errors
 from polyad.solvers.updates.penalties import penalty
 
-
 Fit = tuple[Factors, Outcome]
 
 

@@ -5,7 +5,7 @@ however collinear the components; until then a gradient step makes sure of progr
 """
 
 from polyad.backend import Array, namespace
-from polyad.kernels.arrays import precision
+from polyad.kernels.arrays import precision, sign
 from polyad.kernels.solve import solve
 from polyad.solvers.updates.subproblem import Subproblem, shrunk
 
@@ -20,7 +20,7 @@ def newton_step(problem: Subproblem) -> Array:
     threshold = None if l1 is None else l1 / (2 * curvature)
     safe = shrunk(current + residual / curvature, threshold, constraint.nonnegative)
 
-    signs = xp.sign(safe)
+    signs = sign(safe)
     free = xp.abs(signs).mT
     start = current * free.mT
     pull = equations.rhs - equations.times(start)

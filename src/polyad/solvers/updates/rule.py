@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from polyad.backend import Array, namespace
 from polyad.data.equations import Equations
-from polyad.kernels.arrays import at_least, choose, conj, precision, real
+from polyad.kernels.arrays import at_least, choose, conj, precision, real, sign
 from polyad.kernels.norm import row_norms
 from polyad.kernels.polar import polar
 from polyad.solvers.updates.active_set import newton_step
@@ -42,7 +42,7 @@ def update(
         return Update(best, pace, pace)
     beyond = best + boost[:, None, None] * (best - current)
     if constraint.nonnegative or constraint.l1:
-        beyond = xp.where(beyond * xp.sign(best) > 0, beyond, 0.0)
+        beyond = xp.where(beyond * sign(best) > 0, beyond, 0.0)
     gain = xp.sum(problem.gains(beyond), axis=1)
     return Update(choose(gain >= 0, beyond, best), pace, xp.where(gain >= 0, gain, pace))
 

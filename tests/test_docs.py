@@ -1,0 +1,51 @@
+"""The examples in the manual and in docstrings run, and the public names are as listed."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import polyad
+from polyad.backend import registry
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, monkeypatch):
+    monkeypatch.setattr(registry, "_default", None)
+    monkeypatch.setattr(registry, "_by_name", dict(registry._by_name))
+    monkeypatch.setattr(registry, "_by_type", {})
+    text, names = page.read_text(encoding="utf-8"), {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+    for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_docstrings():
+    modules = [found.name for found in pkgutil.walk_packages(polyad.__path__, "polyad.")]
+    names = {"np": np, "polyad": polyad}
+    results = [doctest.testmod(importlib.import_module(m), extraglobs=names) for m in modules]
+    assert sum(result.failed for result in results) == 0 < sum(r.attempted for r in results)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch", "jax"])
+def test_the_tongue_example(backend):
+    command = [sys.executable, "-W", "error", ROOT / "examples" / "tongue.py", backend]
+    output = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+    for figure in f"on {backend}", "11.580%", "8.504%", "4.571%   405 parameters":
+        assert figure in output
+
+
+def test_every_public_name_is_in_the_manual():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    names = [*polyad.__all__, *polyad.algebra.__all__]
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", manual)] == []
