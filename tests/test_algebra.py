@@ -75,3 +75,10 @@ def test_truncated_svd(cell, rng, shape):
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call(np.ones((3, 4, 5)))
+
+
+def test_hidden_and_infinite_values_are_not_lost():
+    masked = np.ma.array([[3, 4, 99]], mask=[[0, 0, 1]])
+    assert np.isnan(algebra.norm(masked))
+    assert np.isnan(algebra.unfold(masked, 1)[2, 0])
+    assert algebra.norm([np.inf, 1]) == np.inf

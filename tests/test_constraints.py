@@ -197,3 +197,13 @@ def test_refusals(options, message):
 def test_a_negative_strength():
     with pytest.raises(ValueError, match="strength of Ridge"):
         Ridge(-1)
+
+
+def test_a_list_is_not_one_constraint_for_each_mode():
+    with pytest.raises(ValueError, match="use a dict"):
+        polyad.cp(PEAKS, 3, constraints=["nonnegative", None, None])
+
+
+def test_a_fixed_factor_of_extreme_scale():
+    start = None, [None, None, 1e-25 * peaks()[2]]
+    assert distance(tensor_of(polyad.cp(np.float32(PEAKS), 3, fixed=2, init=start)), PEAKS) < 1e-5

@@ -95,3 +95,32 @@ def test_preprocessing_labelled_data_with_a_constant_slice():
     xr.testing.assert_allclose(steps.apply(new), y.isel(sample=[3, 0]))
     with pytest.raises(ValueError, match=r"must have shape \('any', 7, 6\)"):
         steps.apply(VALUES[:, :3])
+
+
+def test_a_labelled_start_is_matched_by_label():
+    model = polyad.cp(LABELLED, 3)
+    turned = LABELLED.isel(emission=slice(None, None, -1)).transpose("time", "sample", "emission")
+    for init in model, model.labelled():
+        again = polyad.cp(turned, 3, init=init, fixed=["emission", "time"])
+        assert again.info.relative_error == pytest.approx(model.info.relative_error)
+    with pytest.raises(ValueError, match="fixed factor of mode 'time' lacks"):
+        polyad.cp(LABELLED.assign_coords(time=LABELLED.time + 1), 3, init=model, fixed="time")
+
+
+def test_a_bare_mask_moves_with_its_labelled_samples(rng):
+    model = polyad.cp(LABELLED, 3)
+    turned = LABELLED.isel(emission=slice(None, None, -1)).transpose("time", "sample", "emission")
+    mask = rng.random(turned.shape) < 0.7
+    assert np.allclose(model.transform(turned, mask=mask), model.transform(turned.where(mask)))
+
+
+def test_a_single_labelled_sample():
+    model = polyad.cp(LABELLED, 3)
+    assert np.allclose(model.transform(LABELLED.sel(sample="c")), model.transform(VALUES[2:3]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_constant_is_centred_to_zero_however_many_samples(dtype):
+    y, steps = polyad.preprocess(np.full((1000, 3, 2), 0.1, dtype), center=0, scale=1)
+    assert not y.any()
+    assert np.all(steps.scale == 1)

@@ -80,3 +80,15 @@ def test_varimax_finds_simple_structure(rng):
     mixed = simple @ np.linalg.qr(rng.standard_normal((3, 3)))[0]
     factor = polyad.Tucker(rng.random((3, 2)), [mixed, None]).varimax().factors[0]
     assert np.sort(factor, axis=1) == pytest.approx(np.sort(abs(simple), axis=1), abs=1e-7)
+
+
+def test_an_unobserved_entity_is_named():
+    x = relations(DOUBLE)
+    x[3], x[5], x[:, 5] = np.nan, np.nan, np.nan
+    with pytest.warns(UserWarning, match=r"slices \[5\] of mode 0"):
+        polyad.rescal(x, 3)
+
+
+def test_a_ridge_that_dwarfs_the_data():
+    model = polyad.rescal(np.float32(1e-20 * relations(DOUBLE)), 3, ridge=1)
+    assert model.info.relative_error == pytest.approx(1)

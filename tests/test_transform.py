@@ -80,3 +80,12 @@ def test_tucker_cores_of_samples_with_holes(constraints):
 def test_samples_of_the_wrong_shape(fit):
     with pytest.raises(ValueError, match=r"calls for \('any', 7, 6\)"):
         fit(PEAKS, 3).transform(PEAKS[:, :5])
+
+
+def test_samples_with_too_few_cells_are_named():
+    model, new = polyad.cp(PEAKS, 3), np.full((3, 7, 6), np.nan)
+    new[0], new[2, 0, 0] = PEAKS[0], 1
+    with pytest.warns(UserWarning, match=r"slices \[1\]|samples at \[2\]") as caught:
+        residuals = model.residuals(new)
+    assert len(caught) == 2
+    assert np.isnan(residuals).tolist() == [False, True, False]

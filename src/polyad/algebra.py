@@ -14,7 +14,7 @@ import numpy as np
 
 from polyad.backend import Array, backend_of, compiled, current_placement, namespace
 from polyad.data import Dense
-from polyad.inputs.arrays import is_host_data, together
+from polyad.inputs.arrays import as_floating, is_host_data, together
 from polyad.inputs.layout import energy_of, in_memory_order, in_safe_range
 from polyad.inputs.options import mode_index, whole_number
 from polyad.inputs.tensor import Units, opened
@@ -131,7 +131,7 @@ def _placed(x: Any) -> Array:
     if not is_host_data(x):
         return x
     backend, device = current_placement()
-    return backend.place(np.asarray(x), device)
+    return backend.place(as_floating(x, "x") if np.ma.is_masked(x) else np.asarray(x), device)
 
 
 def _precision(x: Array) -> AbstractContextManager[Any]:

@@ -38,7 +38,7 @@ class Preprocessing:
     def _mapped(self, x: Any, function: Any) -> Any:
         shape = np.broadcast_shapes(tuple(self.offset.shape), tuple(self.scale.shape))
         values, labels = aligned(x, self.labels, "x", [a for a, n in enumerate(shape) if n == 1])
-        values = _with_nan(values)
+        values = as_array(values, "x")
         if values.ndim != len(shape) or any(
             n not in (1, m) for n, m in zip(shape, values.shape, strict=True)
         ):
@@ -67,7 +67,8 @@ def preprocess(x: Any, *, center: Any = None, scale: Any = None) -> tuple[Any, P
 
     Returns
     -------
-    The new tensor, of the same kind as `x`, and the `Preprocessing` that made it.
+    The new tensor, labelled as `x` is (a long table as a Series of every cell), and the
+    `Preprocessing` that made it.
 
     Examples
     --------
@@ -79,7 +80,7 @@ def preprocess(x: Any, *, center: Any = None, scale: Any = None) -> tuple[Any, P
     array([[0., 2.]])
     """
     values, labels = strip(x)
-    values, names = _with_nan(values), labels.names if labels else ()
+    values, names = as_array(values, "x"), labels.names if labels else ()
     xp, axes = namespace(values), range(values.ndim)
     with backend_of(values).precision(values):
         if known(xp.any(xp.isinf(values))):
@@ -89,18 +90,14 @@ def preprocess(x: Any, *, center: Any = None, scale: Any = None) -> tuple[Any, P
         offset = xp.zeros_like(values[(slice(0, 1),) * values.ndim])
         spread = xp.abs(offset) + 1
         if center is not None:
-            offset = _mean(values, (mode_index(center, values.ndim, "center", names),))
+            across = (mode_index(center, values.ndim, "center", names),)
+            offset = _mean(values, across)
+            offset = offset + _mean(values - offset, across)  # takes out the first sum's rounding
         if scale is not None:
             within = mode_index(scale, values.ndim, "scale", names)
             spread = _spread(values, offset, tuple(axis for axis in axes if axis != within))
     steps = Preprocessing(offset, spread, labels)
     return steps.apply(x), steps
-
-
-def _with_nan(x: Any) -> Array:
-    if np.ma.is_masked(x):
-        x = np.where(x.mask, np.nan, x.data)
-    return as_array(x, "x")
 
 
 def _mean(values: Array, axes: tuple[int, ...]) -> Array:

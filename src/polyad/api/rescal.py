@@ -8,7 +8,7 @@ from polyad.backend import Array, compiled, namespace
 from polyad.inputs import options
 from polyad.inputs.models import beside, named_start
 from polyad.inputs.tensor import Tensor, Units, opened
-from polyad.kernels.arrays import gaussian
+from polyad.kernels.arrays import at_most, gaussian
 from polyad.kernels.svd import orthonormal_rows
 from polyad.models.info import Info, plain_error, warn_unless_converged
 from polyad.models.rescal import RESCAL
@@ -59,7 +59,7 @@ def rescal(
         options.loop_settings("RESCAL", tensor.data, tol, max_iter, progress) as settings,
     ):
         _check(tensor, rank)
-        tensor.warn_of_empty_slices([2])
+        tensor.warn_of_empty_slices([0, 2], tied=(0, 1))
         problem = Problem(
             tensor.data, _ridge_in_units(tensor.data.energy, tensor.units, ridge), ridge > 0
         )
@@ -102,7 +102,8 @@ def _ridge_in_units(energy: Array, units: Units, ridge: float) -> Array:
     """Dividing x by s divides A and R by the cube root of s."""
     scaled = namespace(energy).full_like(energy, ridge)
     scaled = scaled if units.scale is None else scaled / units.scale ** (4 / 3)
-    return (scaled if units.weight_scale is None else scaled / units.weight_scale)[:, None, None]
+    scaled = scaled if units.weight_scale is None else scaled / units.weight_scale
+    return at_most(scaled, 10 * energy ** (2 / 3))[:, None, None]  # which already leaves nothing
 
 
 @compiled

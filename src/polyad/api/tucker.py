@@ -10,7 +10,7 @@ from polyad.backend import Array, compiled, is_traced, map_arrays
 from polyad.data import Dense
 from polyad.inputs import options
 from polyad.inputs.constraints import by_mode
-from polyad.inputs.models import factor_rows, named_start, parts
+from polyad.inputs.models import factor_rows, named_start
 from polyad.inputs.tensor import Tensor, Units, opened
 from polyad.models.info import Info, plain_error, warn_unless_converged
 from polyad.models.tucker import Tucker
@@ -22,6 +22,7 @@ from polyad.solvers.tucker.strategy import (
     ALS_TOL,
     MAX_ITER,
     TOL,
+    count_starts,
     finish,
     fit_als,
     fit_hooi,
@@ -131,7 +132,7 @@ def tucker(
     """
     if ranks is None and max_error is None:
         raise TypeError("tucker needs ranks, such as (5, 5, 5), or max_error, such as 0.05.")
-    count, rng = options.start_count(starts) or 1, options.generator(seed)
+    count, rng = options.start_count(starts), options.generator(seed)
     with opened(x, batch_dims, mask, cell_weights) as tensor:
         data, shape = tensor.data, tensor.data.shape
         checked = (
@@ -145,9 +146,7 @@ def tucker(
             else tol
         )
         max_iter = MAX_ITER if max_iter is None else max_iter
-        first = named_start(init, modes) or factor_rows(
-            parts(init, "init")[1], tensor, checked, modes
-        )
+        first = named_start(init, modes) or factor_rows(init, tensor, checked, modes)
         with options.loop_settings("Tucker", data, tol, max_iter, progress) as settings:
             if max_error is not None:
                 if not (plain and first in ("auto", "svd")):
@@ -157,15 +156,17 @@ def tucker(
                     )
                 bounded = _within(data.target, ranks, max_error)
                 fit = fit_hooi(
-                    data.target, bounded[0].core.shape, bounded[0].bases, count, rng, settings
+                    data.target, bounded[0].core.shape, bounded[0].bases, count or 1, rng, settings
                 )
                 fit = fit if fit[1].error.max() <= max_error**2 else bounded  # rounding may undo it
             elif plain:
-                fit = fit_hooi(data.target, checked, first, count, rng, settings)
+                fit = fit_hooi(data.target, checked, first, count or 1, rng, settings)
             else:
                 tensor.warn_of_empty_slices([m for m, c in enumerate(modes) if not c.fixed])
                 problem = Problem(data, modes, nonnegative_core(modes, checked))
-                fit = fit_als(problem, checked, first, count, rng, settings)
+                fit = fit_als(
+                    problem, checked, first, count or count_starts(problem, first), rng, settings
+                )
         model = _wrap(tensor, *fit, None if set(modes) == {FREE} else modes)
     assert model.info is not None
     warn_unless_converged(model.info, stops_early=tol > 0)

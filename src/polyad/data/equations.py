@@ -51,6 +51,13 @@ class Equations(NamedTuple):
             return self._replace(gram=self.gram + shift)
         return Equations(self.gram + shift[:, None, ...], self.rhs, self.bound + shift)
 
+    def anchored(self, factor: Array) -> "Equations":
+        """The equations with a slight pull to `factor`, for components that rounding swamps."""
+        xp, diagonal = namespace(factor), self.diagonal()
+        pull = 30 * precision(factor).eps * xp.max(diagonal, axis=(1, 2), keepdims=True)
+        pull = pull * xp.ones_like(diagonal[..., :1])
+        return self.with_ridge(pull)._replace(rhs=self.rhs + pull * factor)
+
     def holds(self, residual: Array) -> Array:
         """Whether `residual` is mere rounding. A singular system would magnify it without end."""
         limits = precision(residual)

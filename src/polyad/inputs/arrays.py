@@ -85,7 +85,7 @@ def together(arrays: dict[str, Any]) -> list[Array]:
 
 def _host_floating(x: Any, name: str) -> np.ndarray:
     try:
-        array = np.asarray(x)
+        array = np.where(x.mask, np.float32("nan"), x.data) if np.ma.is_masked(x) else np.asarray(x)
     except ValueError as error:
         raise ValueError(f"{name} is ragged: its nested lists must have equal lengths.") from error
     if array.dtype.kind == "O" and all(isinstance(v, int | float | np.number) for v in array.flat):

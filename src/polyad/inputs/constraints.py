@@ -59,7 +59,13 @@ def by_mode(
         if mode in skipped and request:
             state = "fixed" if mode in held else "left untouched"
             raise ValueError(f"Mode {key!r} is {state}, so it cannot also be {request!r}.")
-        requests[mode] += request if isinstance(request, list | tuple | set) else [request]
+        several = isinstance(request, list | tuple | set)
+        if several and any(item is None for item in request):
+            raise ValueError(
+                "A list of constraints applies as a whole, so it cannot hold None. "
+                "To constrain some modes only, use a dict, such as {0: 'nonnegative'}."
+            )
+        requests[mode] += request if several else [request]
     return tuple(
         Constraint(fixed=True) if mode in held else _combined(requests[mode], tensor, mode)
         for mode in range(order)

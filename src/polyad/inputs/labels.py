@@ -42,6 +42,7 @@ def strip(x: Any) -> tuple[Any, Labels | None]:
         return x.data, Labels(x.dims, tuple(indexes))
     if _is(x, "pandas", "DataFrame") and x.index.nlevels == x.columns.nlevels == 1:
         names = x.index.name or "index", x.columns.name or "columns"
+        names = names if names[0] != names[1] else ("index", "columns")
         return _numbers(x), Labels(names, (x.index, x.columns))
     if _is(x, "pandas", "DataFrame"):
         x = x.stack(list(range(x.columns.nlevels)))
@@ -57,12 +58,20 @@ def aligned(
 
     `x` may lack axes, along which it then broadcasts. `free_axes` keep their own coordinates.
     """
-    values, own = strip(x)
-    if own is None or labels is None:
+    return rearranged(*strip(x), labels, name, free_axes)
+
+
+def rearranged(
+    values: Any, own: Labels | None, labels: Labels | None, name: str, free_axes: Sequence[int] = ()
+) -> tuple[Any, Labels | None]:
+    """`aligned`, for values that are already apart from their `own` labels."""
+    if own is None or labels is None or values is None:
         return values, own
     if unknown := [axis for axis in own.names if axis not in labels.names]:
         raise ValueError(f"{name} has a mode {unknown[0]!r}, which is not one of {labels.names}.")
     indexes, shape = list(labels.indexes), [1] * len(labels.names)
+    for axis in free_axes:  # a single sample, unless its axis turns up
+        indexes[axis] = sys.modules["pandas"].RangeIndex(1, name=labels.names[axis])
     for position, (axis_name, index) in enumerate(zip(own.names, own.indexes, strict=True)):
         axis = labels.names.index(axis_name)
         if axis in free_axes:
@@ -80,6 +89,38 @@ def aligned(
         range(len(own.names)), key=lambda position: labels.names.index(own.names[position])
     )
     return values.transpose(order).reshape(shape), Labels(labels.names, tuple(indexes))
+
+
+def matched_factors(
+    model: Any, factors: list[Any], labels: Labels | None, fixed: Sequence[bool]
+) -> list[Any]:
+    """A starting model's factors, in the order of the data's modes and coordinates.
+
+    A free factor with other coordinates is only a start, and is taken as it is.
+    """
+    own: Labels | None = getattr(model, "labels", None)
+    order = len(fixed)
+    if labels is None or len(factors) != order:
+        return factors
+    indexes = [f.index if _is(f, "pandas", "DataFrame") else None for f in factors]
+    indexes = indexes if own is None else list(own.indexes[-order:])
+    names = [getattr(i, "name", None) for i in indexes] if own is None else list(own.names[-order:])
+    wanted = labels.names[-order:]
+    sources = map(names.index, wanted) if set(names) == set(wanted) else range(order)
+    matched = []
+    for name, target, source, held in zip(
+        wanted, labels.indexes[-order:], sources, fixed, strict=True
+    ):
+        factor, index = strip(factors[source])[0], indexes[source]
+        if factor is not None and index is not None and not index.equals(target):
+            if index.is_unique and (places := index.get_indexer(target)).min() >= 0:
+                factor = factor[..., places, :]
+            elif held and not (index.name is None and index.tolist() == list(range(len(index)))):
+                raise ValueError(
+                    f"The fixed factor of mode {name!r} lacks some of its coordinates."
+                )
+        matched.append(factor)
+    return matched
 
 
 def relabelled(values: Array, labels: Labels | None, like: Any) -> Any:

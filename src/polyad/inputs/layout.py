@@ -46,5 +46,5 @@ def normalised(values: Array) -> tuple[Array, Array]:
     """Each tensor divided by its largest magnitude, and those divisors."""
     xp = namespace(values)
     peak = xp.max(xp.abs(values), axis=tuple(range(1, values.ndim)), keepdims=True)
-    scale = xp.where(peak == 0, 1.0, peak)
+    scale = xp.where((peak > 0) & xp.isfinite(peak), peak, 1.0)
     return values / scale, xp.reshape(scale, (-1,))

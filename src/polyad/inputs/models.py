@@ -8,6 +8,7 @@ import numpy as np
 from polyad.backend import Array, namespace
 from polyad.inputs.arrays import check_detached, following
 from polyad.inputs.cells import known
+from polyad.inputs.labels import matched_factors
 from polyad.inputs.tensor import Tensor
 from polyad.solvers.cp.components import Factors
 from polyad.solvers.tucker.hosvd import Bases
@@ -46,8 +47,8 @@ def cp_parts(
     model: Any, tensor: Tensor, rank: int, modes: Sequence[Constraint]
 ) -> tuple[Array, Factors]:
     """The weights ``(tensors, rank)`` and factors of a starting CP model, beside the data."""
-    weights, factors = parts(model, "init")
-    rows = factor_rows(factors, tensor, [rank] * len(modes), modes)
+    weights, _ = parts(model, "init")
+    rows = factor_rows(model, tensor, [rank] * len(modes), modes)
     xp = namespace(tensor.data.energy)
     for mode, constraint in enumerate(modes):
         if constraint.fixed and known(xp.any(xp.all(rows[mode] == 0, axis=2))):
@@ -58,10 +59,11 @@ def cp_parts(
 
 
 def factor_rows(
-    factors: list[Any], tensor: Tensor, ranks: Sequence[int | None], modes: Sequence[Constraint]
+    model: Any, tensor: Tensor, ranks: Sequence[int | None], modes: Sequence[Constraint]
 ) -> Bases:
     """The factors of a starting model in rows, beside the data. A free one may be None."""
-    shape = tensor.data.shape
+    shape, fixed = tensor.data.shape, [mode.fixed for mode in modes]
+    factors = matched_factors(model, parts(model, "init")[1], tensor.labels, fixed)
     if len(factors) != len(shape):
         raise ValueError(f"init has {len(factors)} factors, but x has {len(shape)} modes.")
     rows = []

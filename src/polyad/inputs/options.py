@@ -55,6 +55,8 @@ def tucker_ranks(ranks: Any, shape: Sequence[int], names: Sequence[Any] = ()) ->
     """A rank for each mode, or None for one that is left untouched."""
     if isinstance(ranks, Mapping):
         given = {mode_index(mode, len(shape), names=names): rank for mode, rank in ranks.items()}
+        if len(given) < len(ranks):
+            raise ValueError(f"ranks names one mode twice among {list(ranks)}.")
         ranks = [given.get(mode) for mode in range(len(shape))]
     elif isinstance(ranks, str) or np.ndim(np.array(ranks, dtype=object)) == 0:
         ranks = [whole_number(ranks, "ranks")] * len(shape)

@@ -67,15 +67,19 @@ class Tensor(NamedTuple):
             raise ValueError(f"{who} needs every cell of x, with equal weights. {instead}")
         return self.data
 
-    def warn_of_empty_slices(self, modes: range | list[int]) -> None:
-        """Name the slices that have no observed cell."""
+    def observed_cells(self, mode: int) -> Array:
+        """``(tensors, size)``, on the host: how many cells of each slice are observed."""
+        assert isinstance(self.data, Weighted)
+        return read(_observed_cells(self.data, mode))
+
+    def warn_of_empty_slices(self, modes: list[int], tied: tuple[int, ...] = ()) -> None:
+        """Name the slices that have no observed cell. `tied` modes share one factor."""
         if not isinstance(self.data, Weighted) or is_traced(self.data.energy):
             return
         found = []
         for mode in modes:
-            empty = np.flatnonzero(
-                (read(compiled(Weighted.coverage)(self.data, mode)) == 0).any(axis=0)
-            )
+            counts = sum(map(self.observed_cells, tied if mode in tied else [mode]))
+            empty = np.flatnonzero(np.any(counts == 0, axis=0))
             if empty.size:
                 axis, more = mode + len(self.units.batch_shape), " (and more)" * (empty.size > 10)
                 plain = f"{empty[:10].tolist()} of mode {mode}"
@@ -87,6 +91,13 @@ class Tensor(NamedTuple):
                 f"No cell is observed in the slices {', '.join(found)}. The data says nothing of "
                 "them, so their factor rows are zero unless a constraint sets them."
             )
+
+
+@compiled
+def _observed_cells(data: Weighted, mode: int) -> Array:
+    xp, seen = namespace(data.energy), data.weights.values != 0
+    others = tuple(axis for axis in range(1, seen.ndim) if axis != data.weights.axes[mode] + 1)
+    return xp.count_nonzero(seen, axis=others)
 
 
 @contextmanager
@@ -109,7 +120,7 @@ def opened(
     masks = [] if mask is None else [aligned(mask, labels, "mask")[0]]
     weights = aligned(cell_weights, labels, "cell_weights")[0]
     if np.ma.is_masked(x):
-        masks.append(~x.mask)
+        x, masks = x.data, [*masks, ~x.mask]
     from_host, x = is_host_data(x), as_floating(x, "x")
     shape = tuple(x.shape)
     check_detached(x, "x")
@@ -141,7 +152,7 @@ def _as_data(
         cells.check_observed(seen, weights)
         energy = energy_of(values)
     values, energy, scale = in_safe_range(values, energy)
-    if scale is not None and not is_traced(scale) and not np.isfinite(read(scale)).all():
+    if scale is not None and cells.known(~xp.all(xp.isfinite(energy))):
         raise ValueError("x holds infinite values. Replace them with NaN to treat them as missing.")
     if weights is not None:
         weights, weight_scale = normalised(weights)

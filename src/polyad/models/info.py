@@ -85,6 +85,10 @@ class Info:
             )
         )
         if not is_traced(error):
+            if not np.isfinite(error).all():
+                raise FloatingPointError(
+                    "Every start broke down in rounding. Try a lower rank, or double precision."
+                )
             history = history[:, : outcome.iterations.max()]
         fields = error, outcome.iterations, history, starts, outcome.status
         shaped = [xp.reshape(field, (*batch_shape, *field.shape[1:])) for field in fields]

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from polyad.backend import Array, backend_of, compiled, namespace
+import numpy as np
+
+from polyad.backend import Array, backend_of, compiled, is_traced, namespace
 from polyad.data import Observed, Weighted
 from polyad.inputs import options
 from polyad.inputs.constraints import check_orthogonal, in_units
-from polyad.inputs.labels import aligned
+from polyad.inputs.labels import rearranged, strip
 from polyad.inputs.models import beside
 from polyad.inputs.tensor import Tensor, Units, opened
+from polyad.inputs.warn import warn
 from polyad.kernels.products import unfolded
 from polyad.models.info import Info, warn_unless_converged
 from polyad.solvers.cp.als import Problem
@@ -35,7 +38,17 @@ def opened_like(
         mode, order, "mode", model.labels.names[batch_dims:] if model.labels else ()
     )
     axis = batch_dims + mode
-    new, labels = aligned(new, model.labels, "new", free_axes=[axis])
+    new, own = strip(new)
+
+    def like_new(cells: Any, name: str) -> Any:
+        """A bare mask is laid out like `new`, and must move as that does."""
+        bare = own is not None and cells is not None and strip(cells)[1] is None
+        if not bare:
+            return cells
+        return rearranged(np.broadcast_to(cells, new.shape), own, model.labels, name, [axis])[0]
+
+    mask, cell_weights = like_new(mask, "mask"), like_new(cell_weights, "cell_weights")
+    new, labels = rearranged(new, own, model.labels, "new", [axis])
     with opened(new, batch_dims, mask, cell_weights, labels=labels, beside=model[0]) as tensor:
         shape = (*tensor.units.batch_shape, *tensor.data.shape)
         expected = (*model.shape[:axis], "any", *model.shape[axis + 1 :])
@@ -51,6 +64,13 @@ def cp_scores(model: Any, tensor: Tensor, mode: int, settings: Settings) -> Fact
     modes = list(model.constraints or [FREE] * len(model.factors))
     modes[mode] = modes[mode]._replace(fixed=False)
     check_orthogonal(tuple(modes), tensor.data.shape, model.rank)
+    if isinstance(tensor.data, Weighted) and not is_traced(cells := tensor.observed_cells(mode)):
+        scant = np.flatnonzero(((cells > 0) & (cells < model.rank)).any(axis=0))
+        if scant.size:
+            warn(
+                f"The samples at {scant[:10].tolist()} have fewer observed cells than the model "
+                "has components, so their scores are not determined."
+            )
     weights = beside(model.weights, tensor, (model.rank,), "weights")[..., None]
     factors = [
         beside(factor, tensor, factor.shape[-2:], "The model").mT for factor in model.factors
@@ -99,7 +119,10 @@ def _slice_distances(data: Observed, model: Array, mode: int, units: Units) -> A
         data = data.unweighted()
         model = model * data.weights.values
     difference = unfolded(model - data.target.values, data.target.axes[mode])
-    return units.unbatched(units.restored(xp.linalg.vector_norm(difference, axis=2)))
+    norms = xp.linalg.vector_norm(difference, axis=2)
+    if isinstance(data, Weighted):  # an unobserved sample is not a perfect fit
+        norms = xp.where(data.coverage(mode) > 0, norms, xp.nan)
+    return units.unbatched(units.restored(norms))
 
 
 def _warn(run: Run) -> None:

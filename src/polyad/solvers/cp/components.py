@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from polyad.backend import Array, compiled, namespace
 from polyad.kernels.arrays import at_least, precision, product, real
-from polyad.kernels.norm import row_norms, row_phases
+from polyad.kernels.norm import row_norms, row_phases, unit_rows
+from polyad.kernels.polar import polar
 from polyad.solvers.updates.constraint import Constraint
 
 Factors = tuple[Array, ...]
@@ -36,7 +37,7 @@ def expanded(factors: Sequence[Array], bases: Sequence[Array | None]) -> Factors
 def normalised(factors: Sequence[Array]) -> tuple[Array, Factors]:
     """Weights ``(starts, rank)`` and unit rows. A zero row has no direction, and becomes flat."""
     xp = namespace(factors[0])
-    norms = [row_norms(factor) for factor in factors]
+    norms = [_safe_norms(factor) for factor in factors]
     units = (
         xp.where(norm > 0, rows / xp.where(norm > 0, norm, 1.0), rows.shape[-1] ** -0.5)
         for rows, norm in zip(factors, norms, strict=True)
@@ -55,7 +56,11 @@ def canonical(
     """
     xp = namespace(factors[0])
     weights, units = normalised(factors)
-    rows = list(units)
+    # A component that has died must still be orthogonal to the others.
+    rows = [
+        polar(unit_rows(f)) if c.orthogonal else u
+        for u, f, c in zip(units, factors, modes, strict=True)
+    ]
     absorber, *flipped = [m for m, c in enumerate(modes) if c.may_flip] or [0]
     for mode in flipped:
         phases = row_phases(rows[mode])
@@ -65,7 +70,7 @@ def canonical(
             sums = xp.sum(rows[mode], axis=2)
             rows[mode], weights = rows[mode] / sums[..., None], weights * sums
         if constraint.fixed:
-            norms = row_norms(fixed[mode])[..., 0]
+            norms = _safe_norms(fixed[mode])[..., 0]
             rows[mode], weights = fixed[mode], weights / norms
     if any(constraint.fixed for constraint in modes):
         return weights, tuple(rows)
@@ -74,3 +79,10 @@ def canonical(
         xp.take_along_axis(weights, order, axis=1),
         tuple(xp.take_along_axis(each, order[..., None], axis=1) for each in rows),
     )
+
+
+def _safe_norms(rows: Array) -> Array:
+    """Norms of rows whose squares may overflow or underflow, as a user's own may."""
+    xp = namespace(rows)
+    peak = xp.max(xp.abs(rows), axis=-1, keepdims=True)
+    return peak * row_norms(rows / xp.where(peak > 0, peak, 1.0))

@@ -8,11 +8,10 @@ from polyad.data import Dense, Observed, Weighted
 from polyad.kernels.arrays import eye, precision, total
 from polyad.kernels.norm import row_norms
 from polyad.kernels.products import mode_product
-from polyad.solvers.outcome import true_errors
 from polyad.solvers.stopping import Report
 from polyad.solvers.tucker.core import improved_core
 from polyad.solvers.tucker.hooi import all_but_one
-from polyad.solvers.tucker.hosvd import Projection, canonical, only
+from polyad.solvers.tucker.hosvd import Projection, canonical, only, ranks_of
 from polyad.solvers.updates.constraint import Constraint
 from polyad.solvers.updates.penalties import Strengths
 from polyad.solvers.updates.rule import feasible, next_boost, update
@@ -52,7 +51,7 @@ def begin(problem: Problem, start: Projection) -> Sweeps:
             bases[mode] = feasible(basis, constraint)
     core = start.core._replace(values=xp.zeros_like(start.core.values))
     rhs = data.target.project(bases).values
-    core, _, _ = improved_core(data, core, tuple(bases), rhs, problem.nonnegative_core)
+    core = improved_core(data, core, tuple(bases), rhs, problem.nonnegative_core).core
     boost = xp.zeros_like(core.energy)
     return Sweeps(Projection(core, tuple(bases)), boost, boost + float("inf"))
 
@@ -65,54 +64,52 @@ def sweep(problem: Problem, state: Sweeps, count: int) -> tuple[Sweeps, Report]:
     reduced = data.target.project([None if m in modes else b for m, b in enumerate(bases)])
     gains = []
     for _ in range(count):
-        updates, rhs = [], reduced
+        updates, settled, rhs = [], True, reduced
         for mode, partial in zip(modes, all_but_one(reduced, bases, modes), strict=False):
-            equations = data.tucker_equations(core, bases, mode, partial)
+            equations = data.tucker_equations(core, bases, mode, partial).anchored(bases[mode])
             updates.append(update(equations, bases[mode], boost, problem.modes[mode], Strengths()))
-            bases[mode] = updates[-1].factor
+            settled = settled & equations.holds(equations.times(updates[-1].factor - bases[mode]))
+            core, bases[mode] = _rescaled(core, mode, updates[-1].factor, problem.modes[mode])
         if modes:
             rhs = partial.project(only(mode, bases[mode], len(bases)))
-        core, gain, explained = improved_core(
-            data, core, tuple(bases), rhs.values, problem.nonnegative_core
-        )
-        previous, pace = (
-            pace,
-            xp.abs(total([gain, *(u.pace for u in updates)])) + precision(gain).tiny,
-        )
-        gains.append(xp.abs(total([gain, *(u.gain for u in updates)])))
+        fit = improved_core(data, core, tuple(bases), rhs.values, problem.nonnegative_core)
+        core, previous = fit.core, pace
+        pace = xp.abs(total([fit.gain, *(u.pace for u in updates)])) + precision(boost).tiny
+        gains.append(xp.abs(total([fit.gain, *(u.gain for u in updates)])))
         boost = next_boost(boost, pace, previous)
-    error = data.relative(data.energy - explained)
     report = Report(
-        error, data.relative(pace), xp.ones_like(error), data.relative(xp.stack(gains)).mT
+        data.relative(data.energy - fit.explained),
+        data.relative(xp.where(settled & fit.settled, 0.0, pace)),
+        fit.swelling,
+        data.relative(xp.stack(gains)).mT,
     )
     return Sweeps(Projection(core, tuple(bases)), boost, pace), report
 
 
 @compiled
-def measured_errors(data: Observed, model: Projection, estimates: Array) -> Array:
-    """Each start's squared relative error, true to its model."""
-    return true_errors(data, estimates, 10.0, lambda: data.tucker_residual(*model))
+def measured_errors(data: Observed, model: Projection) -> Array:
+    """Each start's squared relative error."""
+    return data.relative(data.tucker_residual(*model))
 
 
 @compiled
 def tidied(model: Projection, modes: tuple[Constraint, ...]) -> Projection:
-    """The same model with orthonormal rows where they are free, and unit rows if constrained."""
-    xp, core, bases = namespace(model.core.values), model.core, list(model.bases)
-    rotated: list[int | None] = [None] * len(bases)
-    for mode, (basis, constraint) in enumerate(zip(bases, modes, strict=True)):
-        if basis is None or constraint.fixed:
-            continue
-        if constraint.may_flip:
-            q, r = xp.linalg.qr(basis.mT)
-            bases[mode], rotated[mode] = q.mT, basis.shape[1]
-            core = _times(core, mode, r)
-        else:
-            sizes = xp.sum(basis, axis=2, keepdims=True) if constraint.simplex else row_norms(basis)
-            flat = basis.shape[2] ** (-1 if constraint.simplex else -0.5)
-            bases[mode] = xp.where(sizes > 0, basis / sizes, flat)
-            core = _times(core, mode, sizes * eye(basis.shape[1], basis))
-    return canonical(Projection(core, tuple(bases)), tuple(rotated))
+    """The same model, in canonical form along the modes that are free to rotate."""
+    ranks = zip(ranks_of(model.bases), modes, strict=True)
+    return canonical(model, tuple(rank if c.may_flip else None for rank, c in ranks))
 
 
-def _times(core: Dense, mode: int, matrix: Array) -> Dense:
-    return core._replace(values=mode_product(core.values, matrix, core.axes[mode]))
+def _rescaled(core: Dense, mode: int, basis: Array, constraint: Constraint) -> tuple[Dense, Array]:
+    """The same tensor, with rows that are orthonormal, or if constrained of unit size.
+
+    Left alone, rows that the data does not need drift until the system is beyond solving.
+    """
+    xp = namespace(basis)
+    if constraint.may_flip:
+        q, sizes = xp.linalg.qr(basis.mT)
+        basis = q.mT
+    else:
+        sizes = xp.sum(basis, axis=2, keepdims=True) if constraint.simplex else row_norms(basis)
+        flat = basis.shape[2] ** (-1 if constraint.simplex else -0.5)
+        basis, sizes = xp.where(sizes > 0, basis / sizes, flat), sizes * eye(basis.shape[1], basis)
+    return core._replace(values=mode_product(core.values, sizes, core.axes[mode])), basis

@@ -5,16 +5,16 @@ from typing import NamedTuple
 from polyad.backend import Array, compiled, namespace, read
 from polyad.data import Dense, Observed, Weighted
 from polyad.data.equations import Equations
-from polyad.kernels.arrays import conj, eye, nearest_within, precision, total
+from polyad.kernels.arrays import at_least, conj, eye, nearest_within, precision, real, total
 from polyad.kernels.norm import inner, row_phases, squared_norm
 from polyad.kernels.products import unfolded
-from polyad.kernels.solve import row_gram, solve, solve_square
+from polyad.kernels.solve import row_gram, solve_square
 from polyad.kernels.svd import svd
 from polyad.solvers.batch import take_starts
 from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.outcome import Outcome, best_starts, outcome, true_errors
 from polyad.solvers.stopping import Report
-from polyad.solvers.tucker.core import improved_core
+from polyad.solvers.tucker.core import CoreFit, improved_core
 from polyad.solvers.tucker.hosvd import Projection
 
 TOL = 1e-7
@@ -74,9 +74,7 @@ def _step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
     gains = []
     for _ in range(count):
         core, entities, loss = state
-        evened = 0.0
-        if problem.penalised:
-            core, entities, evened = _balanced(problem, core, entities)
+        core, entities, evened = _balanced(problem, core, entities)
         bases = entities, entities, None
         rows = data.tucker_equations(core, bases, 0, data.target.project([None, entities, None]))
         columns = data.tucker_equations(core, bases, 1, data.target.project([entities, None, None]))
@@ -85,39 +83,43 @@ def _step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
         )
         both = both.with_ridge(xp.broadcast_to(problem.ridge, (*entities.shape[:2], 1)))
         residual = both.rhs - both.times(entities)
-        change = _STEP * both.solve(residual)
-        state, gain = _refit(problem, core, entities + change)
-        pace = xp.abs(inner(change, residual)) + gain + evened
-        gains.append(
-            nearest_within(pace, loss - state.loss, 10 * precision(pace).eps * data.energy)
-        )
-    error, pace = (
-        data.relative(state.loss),
-        data.relative(xp.where(both.holds(residual), 0.0, pace)),
-    )
-    return state, Report(error, pace, xp.ones_like(error), data.relative(xp.stack(gains)).mT)
+        change = _STEP * both.anchored(entities).solve(residual)
+        state, fit = _refit(problem, core, entities + change)
+        pace = xp.abs(inner(change, residual)) + fit.gain + evened
+        blur = 10 * precision(pace).eps * data.energy
+        gains.append(nearest_within(pace, loss - state.loss, blur))
+    pace = data.relative(xp.where(both.holds(residual) & fit.settled, 0.0, pace))
+    history = data.relative(xp.stack(gains)).mT
+    return state, Report(data.relative(state.loss), pace, fit.swelling, history)
 
 
 def _balanced(problem: Problem, core: Dense, entities: Array) -> tuple[Dense, Array, Array]:
-    """The same tensor, its size shared between factor and core so that the ridge falls.
+    """The same tensor, its size shared between factor and core, and what the ridge saves by it.
 
     The data is indifferent to this, so alternating updates would get there only very slowly.
+    With no ridge, the factor is made orthonormal.
     """
     xp, identity = namespace(entities), eye(entities.shape[1], entities)
+    if not problem.penalised:
+        q, r = xp.linalg.qr(entities.mT)
+        return core.project([conj(r), conj(r), None]), q.mT, 0.0
     own = conj(row_gram(entities))
     cores = total(row_gram(unfolded(core.values, core.axes[mode])) for mode in (0, 1))
-    shift = solve(own + cores, cores - own) / 3
+    # A Hermitian step, even across components of very different sizes.
+    sizes = real(xp.linalg.diagonal(own + cores))
+    sizes = sizes + precision(own).eps ** 0.5 * xp.max(sizes, axis=1, keepdims=True)
+    shift = (cores - own) / (1.5 * (sizes[:, :, None] + sizes[:, None, :]) + precision(own).tiny)
+    shift = shift / at_least(2 * xp.linalg.matrix_norm(shift, keepdims=True), 1.0)
     inverse = conj(solve_square(identity + shift, xp.zeros_like(shift) + identity)).mT
     gain = problem.ridge[:, 0, 0] * xp.abs(inner(shift, cores - own))
     return core.project([inverse, inverse, None]), entities + shift @ entities, gain
 
 
-def _refit(problem: Problem, core: Dense, entities: Array) -> tuple[State, Array]:
+def _refit(problem: Problem, core: Dense, entities: Array) -> tuple[State, CoreFit]:
     data, bases = problem.data, (entities, entities, None)
-    rhs = data.target.project(bases).values
-    core, gain, explained = improved_core(data, core, bases, rhs, ridge=problem.ridge[..., None])
-    loss = data.energy - explained + problem.ridge[:, 0, 0] * squared_norm(entities)
-    return State(core, entities, loss), gain
+    fit = improved_core(data, core, bases, data.target.project(bases).values, ridge=problem.ridge)
+    loss = data.energy - fit.explained + problem.ridge[:, 0, 0] * squared_norm(entities)
+    return State(fit.core, entities, loss), fit
 
 
 @compiled

@@ -1,5 +1,7 @@
 """Starting and running a Tucker fit."""
 
+import math
+
 import numpy as np
 
 from polyad.backend import compiled, first_array, map_arrays, namespace, read
@@ -80,9 +82,22 @@ def fit_als(
     problem = for_each_start(problem, starts)
     state = als.begin(problem, first)
     run = iterate(als.sweep, problem, Run.new(state, state.boost), settings, stride=2)
-    errors = read(als.measured_errors(problem.data, run.state.model, run.ledger.error))
+    errors = read(als.measured_errors(problem.data, run.state.model))
     rows = best_starts(run, errors, settings.rule)
     return als.tidied(take_starts(run.state.model, rows), problem.modes), outcome(run, errors, rows)
+
+
+def count_starts(problem: als.Problem, init: str | Bases) -> int:
+    """Constraints bring local optima, so try several starts while they are cheap."""
+    constrained = any(mode.nonnegative or mode.unimodal for mode in problem.modes)
+    return (
+        5
+        if constrained
+        and isinstance(init, str)
+        and init == "auto"
+        and math.prod(problem.data.shape) < 1e5
+        else 1
+    )
 
 
 def fit_core(problem: als.Problem, bases: Bases, settings: Settings) -> Run:
