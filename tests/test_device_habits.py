@@ -134,15 +134,6 @@ def test_jax_lowers_for_cuda_at_full_precision(solver):
     assert "callback" not in program
 
 
-def test_a_gradient_is_refused_and_never_silently_dropped():
-    x = torch.tensor(X, requires_grad=True)
-    with pytest.raises(ValueError, match="x requires a gradient"):
-        polyad.hosvd(x, 3)
-    for mode in torch.no_grad, torch.inference_mode:
-        with mode():
-            assert not polyad.hosvd(x, 3).core.requires_grad
-
-
 class TestEachHarnessCatchesAPlantedFault:
     def test_a_wrong_device(self):
         with pytest.raises(RuntimeError, match=r"(?i)device"):

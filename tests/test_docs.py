@@ -49,3 +49,19 @@ def test_every_public_name_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     names = [*polyad.__all__, *polyad.algebra.__all__]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", manual)] == []
+
+
+def last_figures(example):
+    command = [sys.executable, ROOT / "examples" / example]
+    output = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+    return [float(figure) for figure in re.findall(r"\d+\.\d+", output.splitlines()[-1])]
+
+
+def test_the_compressed_classifier_keeps_its_accuracy():
+    dense, _, tuned = last_figures("compress_digits.py")
+    assert tuned >= dense - 1 > 95
+
+
+def test_a_loss_with_a_decomposition_in_it_falls():
+    first, last = last_figures("decomposition_in_a_loss.py")
+    assert last < first / 20

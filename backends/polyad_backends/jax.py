@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from polyad import CP, RESCAL, Info, Tucker
-from polyad.backend import Array, Backend, Compiler
+from polyad.backend import Array, Autodiff, Backend, Compiler
 
 jax.tree_util.register_dataclass(Info)
 for _model in (CP, RESCAL, Tucker):
@@ -105,6 +105,26 @@ def _while_loop(test: Callable[[Any], Array], body: Callable[[Any], Any], state:
     )
 
 
+def _conjugated(tree: Any) -> Any:
+    """JAX's cotangents are the conjugates of polyad's."""
+    return jax.tree.map(jnp.conj, tree)
+
+
+def _vjp(function: Callable[[Any], Any], at: Any) -> Callable[[Any], Any]:
+    transposed = jax.vjp(function, at)[1]
+    return lambda cotangents: _conjugated(transposed(_conjugated(cotangents))[0])
+
+
+def _attach(outputs: Any, inputs: Any, backward: Callable[[Any, Any], Any], saved: Any) -> Any:
+    def pull_back(saved: Any, cotangents: Any) -> Any:
+        with _precision(inputs[0]):
+            return None, _conjugated(backward(_opened(saved), _conjugated(cotangents))), None
+
+    identity = jax.custom_vjp(lambda outputs, inputs, saved: outputs)
+    identity.defvjp(lambda outputs, inputs, saved: (outputs, saved), pull_back)
+    return identity(outputs, inputs, _sealed(saved))
+
+
 def _find_device(name: Any) -> Any:
     if not isinstance(name, str):
         return name
@@ -146,6 +166,9 @@ BACKEND = Backend(
         cond=_cond,
         while_loop=_while_loop,
         is_traced=_is_traced,
+    ),
+    autodiff=Autodiff(
+        _is_traced, lambda x: jax.lax.stop_gradient(x) if _is_traced(x) else x, _vjp, _attach
     ),
     fast_batched_product=False,
 )

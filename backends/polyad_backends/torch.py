@@ -1,5 +1,6 @@
 """PyTorch, on the CPU or a device."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -13,6 +14,7 @@ from polyad.backend import Array, Backend
 from polyad.kernels.arrays import total
 from polyad.kernels.norm import split_into_runs
 from polyad_backends.switches import SharedContext
+from polyad_backends.torch_autodiff import AUTODIFF
 
 
 def _squared_norm(x: Tensor) -> Array:
@@ -81,6 +83,11 @@ def _precision(x: Tensor) -> Iterator[None]:
         yield
 
 
+def _untraced(function: Any) -> Any:
+    # Nothing can be compiling unless Dynamo is loaded, and loading it takes seconds.
+    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function  # type: ignore[no-untyped-call]
+
+
 def _to_host(x: Tensor) -> np.ndarray:
     return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
@@ -97,5 +104,6 @@ BACKEND = Backend(
     strides=Tensor.stride,
     contiguous=lambda x: x.resolve_conj().contiguous(),
     precision=_precision,
-    needs_gradient=lambda x: x.requires_grad and torch.is_grad_enabled(),
+    autodiff=AUTODIFF,
+    untraced=_untraced,
 )

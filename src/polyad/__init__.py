@@ -1,5 +1,8 @@
 """Tensor decomposition on NumPy, PyTorch, JAX and CuPy."""
 
+import importlib
+from types import ModuleType
+
 from polyad import algebra
 from polyad.api.cp import cp
 from polyad.api.preprocess import Preprocessing, preprocess
@@ -18,6 +21,13 @@ from polyad.models.cp import CP
 from polyad.models.info import ConvergenceWarning, Info
 from polyad.models.rescal import RESCAL
 from polyad.models.tucker import Tucker
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "nn":  # it imports PyTorch
+        return importlib.import_module("polyad.nn")
+    raise AttributeError(f"module 'polyad' has no attribute {name!r}")
+
 
 __version__ = "0.1.0"
 

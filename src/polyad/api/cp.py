@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, compiled, is_traced, read
+from polyad.backend import Array, compiled, is_traced, read, untraced
 from polyad.data import Compressed, Weighted
 from polyad.inputs import options
 from polyad.inputs.constraints import by_mode, check_orthogonal, in_units
@@ -22,10 +22,12 @@ from polyad.solvers.cp.descent import fit_from
 from polyad.solvers.cp.scores import fit_weights
 from polyad.solvers.cp.starts import draw, given_starts, mixed_starts, random_starts
 from polyad.solvers.cp.strategy import MAX_ITER, TOL, fit_auto
+from polyad.solvers.gradients.cp import cp_backward
 from polyad.solvers.loop import Settings
 from polyad.solvers.outcome import Outcome
 
 
+@untraced
 def cp(
     x: Any,
     rank: int,
@@ -101,7 +103,7 @@ def cp(
     rank, count = options.whole_number(rank, "rank"), options.start_count(starts)
     tol, max_iter = TOL if tol is None else tol, MAX_ITER if max_iter is None else max_iter
     with (
-        opened(x, batch_dims, mask, cell_weights) as tensor,
+        opened(x, batch_dims, mask, cell_weights, differentiable=True) as tensor,
         options.loop_settings("CP", tensor.data, tol, max_iter, progress) as settings,
     ):
         modes = by_mode(tensor, constraints, fixed)
@@ -114,10 +116,13 @@ def cp(
         given = () if isinstance(start, str) else start[1]
         if problem.constraints.free_modes:
             rows, outcome = _fit(problem, rank, start, count, rng, settings)
-            weights, factors = compiled(canonical)(rows, modes, given)
+            model = compiled(canonical)(rows, modes, given)
+            weights, factors = tensor.differentiable(model, cp_backward, rows, modes, given)
         else:
             weights, rows, outcome = fit_weights(problem, given)
-            factors = given
+            weights, factors = tensor.differentiable(
+                (weights, given), cp_backward, rows, modes, given
+            )
         error = plain_error(tensor, problem.constraints.units is not None, "cp_residual", rows)
         weights, factors = _for_user(weights, factors, tensor.units)
         info = Info.of(outcome, tensor.units.batch_shape, error)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, compiled, is_traced, map_arrays
+from polyad.backend import Array, compiled, is_traced, map_arrays, untraced
 from polyad.data import Dense
 from polyad.inputs import options
 from polyad.inputs.constraints import by_mode
@@ -14,12 +14,14 @@ from polyad.inputs.models import factor_rows, named_start
 from polyad.inputs.tensor import Tensor, Units, opened
 from polyad.models.info import Info, plain_error, warn_unless_converged
 from polyad.models.tucker import Tucker
+from polyad.solvers.gradients.tucker import hosvd_backward, tucker_backward
 from polyad.solvers.outcome import Outcome
 from polyad.solvers.tucker.als import Problem, nonnegative_core
 from polyad.solvers.tucker.bounded import truncate_within
 from polyad.solvers.tucker.hosvd import Bases, Projection
 from polyad.solvers.tucker.strategy import (
     ALS_TOL,
+    GRADIENT_TOL,
     MAX_ITER,
     TOL,
     count_starts,
@@ -33,6 +35,7 @@ from polyad.solvers.updates.constraint import FREE, Constraint
 Ranks = int | Sequence[int | None] | Mapping[Any, int | None] | None
 
 
+@untraced
 def hosvd(
     x: Any, ranks: Ranks = None, *, max_error: float | None = None, batch_dims: int = 0
 ) -> Tucker:
@@ -64,17 +67,23 @@ def hosvd(
     >>> polyad.hosvd(x, max_error=1e-6).ranks
     (2, 2, 2)
     """
-    with opened(x, batch_dims) as tensor:
+    with opened(x, batch_dims, differentiable=True) as tensor:
         data = tensor.complete("hosvd", "For missing cells, use polyad.tucker.")
         if max_error is not None:
-            return _wrap(tensor, *_within(data, ranks, max_error))
-        if ranks is None:
-            ranks = [min(size, math.prod(data.shape) // size) for size in data.shape]
-        return _wrap(
-            tensor, *fit_hosvd(data, options.tucker_ranks(ranks, data.shape, tensor.names))
-        )
+            model, outcome = _within(data, ranks, max_error)
+            if tensor.recorded:  # trimming leaves a model that is not quite the HOSVD of its ranks
+                model, outcome = _differentiable_within(data, model, max_error)
+        else:
+            full = [min(size, math.prod(data.shape) // size) for size in data.shape]
+            checked = options.tucker_ranks(
+                full if ranks is None else ranks, data.shape, tensor.names
+            )
+            model, outcome = fit_hosvd(data, checked)
+        arrays = tensor.differentiable((model.core.values, model.bases), hosvd_backward, model)
+        return _wrap(tensor, model, arrays, outcome)
 
 
+@untraced
 def tucker(
     x: Any,
     ranks: Ranks = None,
@@ -133,41 +142,40 @@ def tucker(
     if ranks is None and max_error is None:
         raise TypeError("tucker needs ranks, such as (5, 5, 5), or max_error, such as 0.05.")
     count, rng = options.start_count(starts), options.generator(seed)
-    with opened(x, batch_dims, mask, cell_weights) as tensor:
-        data, shape = tensor.data, tensor.data.shape
+    with opened(x, batch_dims, mask, cell_weights, differentiable=True) as tensor:
+        shape = tensor.data.shape
         checked = (
             shape if max_error is not None else options.tucker_ranks(ranks, shape, tensor.names)
         )
         modes = _constraints(tensor, constraints, fixed, checked)
-        plain = isinstance(data, Dense) and set(modes) == {FREE}
-        tol = (
-            (TOL if isinstance(data, Dense) or set(modes) != {FREE} else ALS_TOL)
-            if tol is None
-            else tol
-        )
+        constrained = set(modes) != {FREE}
+        plain = isinstance(tensor.data, Dense) and not constrained
+        if tol is None:  # a gradient is only as good as the optimum that it is taken at
+            tol = GRADIENT_TOL if tensor.recorded else TOL if plain or constrained else ALS_TOL
         max_iter = MAX_ITER if max_iter is None else max_iter
         first = named_start(init, modes) or factor_rows(init, tensor, checked, modes)
-        with options.loop_settings("Tucker", data, tol, max_iter, progress) as settings:
+        with options.loop_settings("Tucker", tensor.data, tol, max_iter, progress) as settings:
+            data = tensor.data.target
             if max_error is not None:
                 if not (plain and first in ("auto", "svd")):
                     raise ValueError(
                         "max_error can be guaranteed only with every cell observed, and with no "
                         "cell_weights, constraints, fixed modes or init. Give ranks instead."
                     )
-                bounded = _within(data.target, ranks, max_error)
-                fit = fit_hooi(
-                    data.target, bounded[0].core.shape, bounded[0].bases, count or 1, rng, settings
-                )
-                fit = fit if fit[1].error.max() <= max_error**2 else bounded  # rounding may undo it
+                bounded, _ = start = _within(data, ranks, max_error)
+                fit = fit_hooi(data, bounded.core.shape, bounded.bases, count or 1, rng, settings)
+                fit = fit if fit[1].error.max() <= max_error**2 else start  # rounding may undo it
             elif plain:
-                fit = fit_hooi(data.target, checked, first, count or 1, rng, settings)
+                fit = fit_hooi(data, checked, first, count or 1, rng, settings)
             else:
                 tensor.warn_of_empty_slices([m for m, c in enumerate(modes) if not c.fixed])
-                problem = Problem(data, modes, nonnegative_core(modes, checked))
-                fit = fit_als(
-                    problem, checked, first, count or count_starts(problem, first), rng, settings
-                )
-        model = _wrap(tensor, *fit, None if set(modes) == {FREE} else modes)
+                problem = Problem(tensor.data, modes, nonnegative_core(modes, checked))
+                count = count or count_starts(problem, first)
+                fit = fit_als(problem, checked, first, count, rng, settings)
+        solution, outcome = fit
+        arrays = solution.core.values, solution.bases
+        arrays = tensor.differentiable(arrays, tucker_backward, solution, constrained)
+        model = _wrap(tensor, solution, arrays, outcome, modes if constrained else None)
     assert model.info is not None
     warn_unless_converged(model.info, stops_early=tol > 0)
     return model
@@ -198,10 +206,28 @@ def _within(data: Dense, ranks: Ranks, max_error: float) -> tuple[Projection, Ou
     return finish(data, model, model.core.shape)
 
 
+def _differentiable_within(
+    data: Dense, trimmed: Projection, max_error: float
+) -> tuple[Projection, Outcome]:
+    model, outcome = fit_hosvd(data, trimmed.core.shape)
+    if outcome.error.max() > max_error**2:
+        raise ValueError(
+            f"No gradient flows through this max_error. Give ranks={trimmed.core.shape}."
+        )
+    return model, outcome
+
+
 def _wrap(
-    tensor: Tensor, model: Projection, outcome: Outcome, modes: tuple[Constraint, ...] | None = None
+    tensor: Tensor,
+    model: Projection,
+    arrays: tuple[Array, Bases],
+    outcome: Outcome,
+    modes: tuple[Constraint, ...] | None = None,
 ) -> Tucker:
-    core, factors = _for_user(model, tensor.units)
+    """The user's model. `arrays` are those of `model`, with any gradient attached."""
+    core, factors = _for_user(
+        Projection(model.core._replace(values=arrays[0]), arrays[1]), tensor.units
+    )
     error = plain_error(tensor, False, "tucker_residual", *model)
     info = Info.of(outcome, tensor.units.batch_shape, error)
     return Tucker._of(

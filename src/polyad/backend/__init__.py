@@ -1,5 +1,6 @@
 """Array libraries: what polyad knows of each, and how a call finds the right one."""
 
+from polyad.backend.autodiff import attached, detached, is_recorded, vjp
 from polyad.backend.control import (
     branch,
     compiled,
@@ -9,8 +10,9 @@ from polyad.backend.control import (
     map_arrays,
     read,
     repeat,
+    untraced,
 )
-from polyad.backend.record import Array, Backend, Compiler, Device, DType
+from polyad.backend.record import Array, Autodiff, Backend, Compiler, Device, DType
 from polyad.backend.registry import (
     Placement,
     available_backends,
@@ -26,19 +28,23 @@ from polyad.backend.registry import (
 
 __all__ = [
     "Array",
+    "Autodiff",
     "Backend",
     "Compiler",
     "DType",
     "Device",
     "Placement",
+    "attached",
     "available_backends",
     "backend_of",
     "branch",
     "compiled",
     "current_placement",
+    "detached",
     "first_array",
     "get_backend",
     "is_array",
+    "is_recorded",
     "is_traced",
     "kernel",
     "map_arrays",
@@ -47,5 +53,7 @@ __all__ = [
     "register_backend",
     "repeat",
     "set_backend",
+    "untraced",
     "use_backend",
+    "vjp",
 ]

@@ -42,6 +42,19 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
     return dispatch
 
 
+def untraced(function: Callable[P, T]) -> Callable[P, T]:
+    """Keep ``torch.compile`` and its like out of a public function whose first argument is data."""
+
+    @functools.wraps(function)
+    def dispatch(*args: P.args, **kwargs: P.kwargs) -> T:
+        run: Callable[P, T] = function
+        if args and is_array(args[0]):
+            run = backend_of(args[0]).untraced(function)
+        return run(*args, **kwargs)
+
+    return dispatch
+
+
 def branch(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """Evaluate one of two alternatives of equal shapes. Eager code waits for `condition`."""
     backend = backend_of(condition)

@@ -27,6 +27,19 @@ class Compiler:
     is_traced: Callable[[Array], bool]
 
 
+@dataclass(frozen=True)
+class Autodiff:
+    """How a library takes gradients. See `polyad.backend.autodiff` for each function.
+
+    For complex arrays a cotangent is a direction of steepest ascent, as in PyTorch.
+    """
+
+    is_recorded: Callable[[Array], bool]
+    detach: Callable[[Array], Array]
+    vjp: Callable[[Callable[[Any], Any], Any], Callable[[Any], Any]]
+    attach: Callable[[Any, tuple[Array, ...], Callable[[Any, Any], Any], Any], Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Backend:
     """An array library. Only the first three fields are needed; the rest make it fast or safe.
@@ -56,8 +69,10 @@ class Backend:
     precision
         A context in which arrays like the given one are computed at their full precision.
         The default only quiets NumPy's floating-point warnings, as solvers check for themselves.
-    needs_gradient
-        Whether the library is recording what is computed from an array.
+    autodiff
+        Present if the library takes gradients.
+    untraced
+        Shields a whole fit from a compiler that would try to trace its host-side decisions.
     compiler
         Present if steps must be compiled to be fast. Array shapes then never depend on values.
     fast_batched_product
@@ -76,7 +91,8 @@ class Backend:
     contiguous: Callable[[Array], Array] = lambda x: x
     view: Callable[[Array, tuple[int, ...]], Array] | None = None
     precision: Callable[[Array], AbstractContextManager[Any]] = lambda x: np.errstate(all="ignore")
-    needs_gradient: Callable[[Array], bool] = lambda x: False
+    autodiff: Autodiff | None = None
+    untraced: Callable[[Any], Any] = lambda function: function
     compiler: Compiler | None = None
     fast_batched_product: bool = True
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from polyad.backend import Array, compiled, namespace
 from polyad.data.dense import Block, Dense
 from polyad.data.equations import Equations
-from polyad.kernels.arrays import conj, precision, real, total
+from polyad.kernels.arrays import conj, full, precision, real, total
 from polyad.kernels.norm import squared_norm
 from polyad.kernels.pairs import Pairs
-from polyad.kernels.products import unfolded
+from polyad.kernels.products import around, unfolded
 
 
 class Weighted(NamedTuple):
@@ -59,8 +59,15 @@ class Weighted(NamedTuple):
     def coverage(self, mode: int) -> Array:
         """``(tensors, size)``: the total weight of each slice."""
         values, kept = self.weights.values, self.weights.axes[mode] + 1
-        others = tuple(axis for axis in range(1, values.ndim) if axis != kept)
-        return real(namespace(values).sum(values, axis=others))
+        view = around(values, kept - 1, kept)
+        xp, (_, before, size, after) = namespace(view), view.shape
+        # Products are several times faster than sums over outer axes.
+        sums = (
+            full((1, before), 1, view) @ xp.reshape(view, (-1, before, size * after))
+            if before > 1
+            else view
+        )
+        return real(xp.reshape(sums, (-1, size, after)) @ full((after, 1), 1, view))[..., 0]
 
     def equations(self, factors: Sequence[Array], modes: Sequence[int]) -> Iterator[Equations]:
         """Like `Dense.equations`. The Grams are an MTTKRP of the weights with pairs of factors."""
@@ -141,13 +148,14 @@ def weighted(values: Array, weights: Array, axes: tuple[int, ...]) -> Weighted:
     """Data from finite `values` that are zero wherever their weight is, and weights or a mask."""
     xp = namespace(values)
     cells = tuple(range(1, values.ndim))
-    is_mask, weights = weights.dtype == xp.bool, xp.astype(weights, values.dtype)
-    target = values if is_mask else values * weights
-    energy = squared_norm(values if is_mask else values * xp.sqrt(weights))
-    total_weight = real(xp.sum(weights, axis=cells))
-    seen = xp.astype(xp.count_nonzero(weights, axis=cells), energy.dtype) / math.prod(
-        values.shape[1:]
-    )
-    return Weighted(
-        Dense(target, axes, energy), Dense(weights, axes, total_weight), squared_norm(values) / seen
-    )
+    count, plain = xp.count_nonzero(weights, axis=cells), squared_norm(values)
+    count = xp.astype(count, plain.dtype)
+    if weights.dtype == xp.bool:
+        target, weights = (
+            Dense(values, axes, plain),
+            Dense(xp.astype(weights, values.dtype), axes, count),
+        )
+    else:
+        target = Dense(values * weights, axes, squared_norm(values * xp.sqrt(weights)))
+        weights = Dense(weights, axes, real(xp.sum(weights, axis=cells)))
+    return Weighted(target, weights, plain * math.prod(values.shape[1:]) / count)

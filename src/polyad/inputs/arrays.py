@@ -4,7 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, Placement, backend_of, current_placement, is_array, namespace
+from polyad.backend import (
+    Array,
+    Placement,
+    backend_of,
+    current_placement,
+    is_array,
+    is_recorded,
+    is_traced,
+    namespace,
+)
 from polyad.inputs.warn import warn
 from polyad.kernels.arrays import precision
 
@@ -61,10 +70,10 @@ def following(x: Any, leader: Array, name: str) -> Array:
 
 def check_detached(x: Array, name: str) -> None:
     """Refuse an array whose gradient would be asked for, and would be wrong."""
-    if backend_of(x).needs_gradient(x):
+    if is_recorded(x) and not is_traced(x):  # a tracer may be only compiled, and JAX raises itself
         raise ValueError(
-            f"{name} requires a gradient, and gradients do not flow through a fit. "
-            "Pass it detached, or fit under no_grad()."
+            f"{name} requires a gradient, which does not flow through this function. "
+            "Pass it detached, or call it under no_grad()."
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import Array, Placement, backend_of, compiled, is_traced, namespace, read
-from polyad.inputs.arrays import check_detached, following, is_host_data
+from polyad.inputs.arrays import following, is_host_data
 from polyad.inputs.layout import laid_out
 
 
@@ -35,7 +35,6 @@ def checked_weights(
 ) -> Array:
     """`weights` in the dtype of `values`, and laid out like them."""
     weights = following(weights, values, "cell_weights")
-    check_detached(weights, "cell_weights")
     return _spread(weights, shape, axes, "cell_weights")
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from polyad.backend import Array, backend_of, compiled, is_traced, namespace, read
+from polyad.backend import Array, backend_of, compiled, detached, is_traced, namespace, read
 from polyad.kernels.arrays import precision
 from polyad.kernels.norm import squared_norm
 
@@ -46,5 +46,6 @@ def normalised(values: Array) -> tuple[Array, Array]:
     """Each tensor divided by its largest magnitude, and those divisors."""
     xp = namespace(values)
     peak = xp.max(xp.abs(values), axis=tuple(range(1, values.ndim)), keepdims=True)
+    peak = detached(peak)  # a fit scales with its data, so this cancels
     scale = xp.where((peak > 0) & xp.isfinite(peak), peak, 1.0)
     return values / scale, xp.reshape(scale, (-1,))

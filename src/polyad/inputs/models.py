@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, namespace
+from polyad.backend import Array, detached, namespace
 from polyad.inputs.arrays import check_detached, following
 from polyad.inputs.cells import known
 from polyad.inputs.labels import matched_factors
@@ -54,7 +54,7 @@ def cp_parts(
         if constraint.fixed and known(xp.any(xp.all(rows[mode] == 0, axis=2))):
             raise ValueError(f"The fixed factor for mode {mode} has a column of zeros. Remove it.")
     return beside(
-        np.ones(rank) if weights is None else weights, tensor, (rank,), "init's weights"
+        np.ones(rank) if weights is None else weights, tensor, (rank,), "init's weights", start=True
     ), rows
 
 
@@ -72,14 +72,20 @@ def factor_rows(
         if factor is None and rank and modes[mode].fixed:
             raise ValueError(f"{name} is None, but that mode is fixed.")
         rows.append(
-            None if factor is None or not rank else beside(factor, tensor, (size, rank), name).mT
+            None
+            if factor is None or not rank
+            else beside(factor, tensor, (size, rank), name, not fixed[mode]).mT
         )
     return tuple(rows)
 
 
-def beside(part: Any, tensor: Tensor, shape: tuple[int, ...], name: str) -> Array:
+def beside(
+    part: Any, tensor: Tensor, shape: tuple[int, ...], name: str, start: bool = False
+) -> Array:
     """A copy of one part of a model, checked, with a row for each tensor of the batch."""
     array = following(part, tensor.data.target.values, name)
+    if start:  # where a fit starts has no bearing on where it ends
+        array = detached(array)
     check_detached(array, name)
     xp, batched = namespace(array), (*tensor.units.batch_shape, *shape)
     if tuple(array.shape) not in (shape, batched):

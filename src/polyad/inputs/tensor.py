@@ -1,12 +1,23 @@
 """From the user's tensor to a kind of data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from polyad.backend import Array, Placement, backend_of, compiled, is_traced, namespace, read
+from polyad.backend import (
+    Array,
+    Placement,
+    attached,
+    backend_of,
+    compiled,
+    detached,
+    is_recorded,
+    is_traced,
+    namespace,
+    read,
+)
 from polyad.data import Dense, Observed, Weighted
 from polyad.data.weighted import weighted
 from polyad.inputs import cells
@@ -16,6 +27,9 @@ from polyad.inputs.layout import energy_of, in_memory_order, in_safe_range, norm
 from polyad.inputs.options import mode_index, whole_number
 from polyad.inputs.warn import warn
 from polyad.kernels.arrays import precision
+from polyad.solvers.gradients.implicit import cells_of
+
+T = TypeVar("T")
 
 
 class Units(NamedTuple):
@@ -51,6 +65,21 @@ class Tensor(NamedTuple):
     data: Observed
     units: Units
     labels: Labels | None
+    recorded: tuple[Array, ...] = ()
+    """The data's cells as the user's library records them, if a gradient may be asked for."""
+
+    def differentiable(
+        self, outputs: T, backward: Callable[[Observed, Any, T], Any], *saved: Any
+    ) -> T:
+        """`outputs`, with ``backward(data, saved, cotangents)`` as their gradient."""
+        if not self.recorded:
+            return outputs
+        return attached(
+            outputs,
+            self.recorded,
+            lambda kept, g: backward(kept[0], kept[1], g),
+            (self.data, saved),
+        )
 
     @property
     def names(self) -> tuple[Any, ...]:
@@ -78,7 +107,11 @@ class Tensor(NamedTuple):
             return
         found = []
         for mode in modes:
-            counts = sum(map(self.observed_cells, tied if mode in tied else [mode]))
+            each = (
+                compiled(Weighted.coverage)(self.data, m)
+                for m in (tied if mode in tied else [mode])
+            )
+            counts = sum(map(read, each))
             empty = np.flatnonzero(np.any(counts == 0, axis=0))
             if empty.size:
                 axis, more = mode + len(self.units.batch_shape), " (and more)" * (empty.size > 10)
@@ -109,6 +142,7 @@ def opened(
     *,
     labels: Labels | None = None,
     beside: Array | None = None,
+    differentiable: bool = False,
 ) -> Iterator[Tensor]:
     """Check and place `x`, and compute at its full precision within the block.
 
@@ -123,7 +157,6 @@ def opened(
         x, masks = x.data, [*masks, ~x.mask]
     from_host, x = is_host_data(x), as_floating(x, "x")
     shape = tuple(x.shape)
-    check_detached(x, "x")
     _check_shape(shape, batch_dims)
     with backend_of(x).precision(x):
         values, axes = in_memory_order(x, batch_dims)
@@ -139,7 +172,11 @@ def opened(
         weights = None if weights is None else cells.checked_weights(weights, values, shape, axes)
         data, scale, weight_scale = _as_data(values, axes, tuple(masks), weights)
         del x, values, masks, weights
-        yield Tensor(data, Units(scale, weight_scale, shape[:batch_dims]), labels)
+        recorded = cells_of(data) if any(map(is_recorded, cells_of(data))) else ()
+        for array in () if differentiable else recorded:
+            check_detached(array, "The data")
+        data = detached(data) if differentiable else data
+        yield Tensor(data, Units(scale, weight_scale, shape[:batch_dims]), labels, recorded)
 
 
 def _as_data(

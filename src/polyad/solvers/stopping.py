@@ -166,5 +166,8 @@ def _drop_losers(ledger: Ledger, rule: Rule) -> Ledger:
     if rule.thrifty:
         leading = converged & (error <= best * (1 + max(1e-6, 3 * rule.tol)) + margin)
         losing |= xp.sum(leading, axis=1, keepdims=True) > 1
+        # Of many starts that are settling on one error, two are enough to confirm it.
+        settling = (error <= best * (1 + 1e-4)) & (pace < 1e-5 * error)
+        losing |= settling & (xp.sum(error[:, None, :] < error[:, :, None], axis=2) > 1)
     status = xp.where(losing & (status == Status.RUNNING.value), Status.DROPPED.value, status)
     return ledger._replace(status=xp.reshape(status, (-1,)))

@@ -26,6 +26,7 @@ from polyad.solvers.updates.constraint import Constraint
 
 TOL = 1e-4
 ALS_TOL = 1e-6
+GRADIENT_TOL = 1e-9
 MAX_ITER = 1000
 
 

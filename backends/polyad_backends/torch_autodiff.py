@@ -1,0 +1,67 @@
+"""polyad's gradients in PyTorch's autograd."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from polyad.backend import Autodiff, backend_of, map_arrays
+
+
+def _leaves(tree: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_arrays(found.append, tree)
+    return found
+
+
+def _filled(tree: Any, leaves: Any) -> Any:
+    remaining = iter(leaves)
+    return map_arrays(lambda _: next(remaining), tree)
+
+
+def _vjp(function: Callable[[Any], Any], at: Any) -> Callable[[Any], Any]:
+    with torch.enable_grad():
+        at = map_arrays(lambda x: x.detach().requires_grad_(), at)
+        outputs = _leaves(function(at))
+
+    def adjoint(cotangents: Any) -> Any:
+        pairs = [
+            pair for pair in zip(outputs, _leaves(cotangents), strict=True) if pair[0].requires_grad
+        ]
+        heads, seeds = zip(*pairs, strict=True)
+        return _filled(
+            at,
+            torch.autograd.grad(
+                heads, _leaves(at), seeds, retain_graph=True, materialize_grads=True
+            ),
+        )
+
+    return adjoint
+
+
+class _Attach(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, outputs: Any, backward: Any, saved: Any, *inputs: Tensor) -> Any:
+        ctx.rule = outputs, backward, saved
+        ctx.save_for_backward(*inputs)  # so that a later write to the data is noticed
+        return tuple(output.clone() for output in _leaves(outputs))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, *cotangents: Tensor) -> Any:
+        (outputs, backward, saved), data = ctx.rule, ctx.saved_tensors[0]
+        with backend_of(data).precision(data):
+            return None, None, None, *backward(saved, _filled(outputs, cotangents))
+
+
+def _attach(outputs: Any, inputs: tuple[Tensor, ...], backward: Any, saved: Any) -> Any:
+    return _filled(outputs, _Attach.apply(outputs, backward, saved, *inputs))  # type: ignore[no-untyped-call]
+
+
+AUTODIFF = Autodiff(
+    is_recorded=lambda x: x.requires_grad and torch.is_grad_enabled(),
+    detach=Tensor.detach,
+    vjp=_vjp,
+    attach=_attach,
+)

@@ -1,0 +1,130 @@
+"""What each rank of each method would cost a layer, and the weights for the one chosen."""
+
+import warnings
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from polyad.api.cp import cp
+from polyad.api.tucker import hosvd, tucker
+from polyad.inputs.constraints import Ridge
+from polyad.models.info import ConvergenceWarning
+from polyad.nn.architecture import Choice, Sizes
+
+# Unregularised CP components of a kernel grow and cancel, and then cannot be fine-tuned.
+_CP_RIDGE = 5e-3
+
+
+class Option(NamedTuple):
+    """A choice, its weights, and its share of squared error. None is the dense layer."""
+
+    parameters: int
+    error: float
+    choice: Choice | None
+
+
+class OutputSpectrum:
+    """The directions that carry most of a layer's output.
+
+    Projecting on the first r is the best rank-r layer there is. Without `moments`, the second
+    moments ``(groups, outputs, outputs)`` of real outputs, inputs are taken to be white.
+    """
+
+    def __init__(self, weight: Tensor, moments: Tensor | None = None) -> None:
+        self.sizes, self.matrix = Sizes(*weight.shape), weight.flatten(2)
+        moments = self.matrix @ self.matrix.mH if moments is None else moments
+        if self.matrix.shape[2] < self.sizes.outputs:  # outputs lie in the span of the columns
+            span = torch.linalg.qr(self.matrix)[0]
+            energies, vectors = torch.linalg.eigh(span.mH @ moments @ span)
+            vectors = span @ vectors
+        else:
+            energies, vectors = torch.linalg.eigh(moments)
+        self.vectors = vectors.flip(2)
+        tails = energies.clamp(min=0).sum(0).cumsum(0).flip(0)
+        self.errors = [*(tails / tails[0].clamp(min=1e-30)).tolist()[1:], 0.0]
+
+    def options(self) -> list[Option]:
+        """Every rank."""
+        choices = (Choice("svd", (rank,)) for rank in range(1, len(self.errors) + 1))
+        return [
+            Option(c.parameters(self.sizes), e, c)
+            for c, e in zip(choices, self.errors, strict=True)
+        ]
+
+    def weights(self, rank: int) -> list[Tensor]:
+        """The two links, each component equally large in both so that they train alike."""
+        basis = self.vectors[..., :rank]
+        first = basis.mH @ self.matrix
+        size = first.norm(dim=2, keepdim=True).sqrt().clamp(min=1e-15)
+        return [first / size, basis * size.mT]
+
+
+def tucker_options(weight: Tensor) -> list[Option]:
+    """For each input rank, a ladder of output ranks, with the error of the truncated HOSVD."""
+    sizes = Sizes(*weight.shape)
+    full = (
+        min(sizes.outputs, sizes.inputs * sizes.taps),
+        min(sizes.inputs, sizes.outputs * sizes.taps),
+    )
+    kept = (
+        hosvd(weight, (*full, None), batch_dims=1)
+        .core.abs()
+        .square()
+        .sum((0, 3))
+        .cumsum(0)
+        .cumsum(1)
+    )
+    errors = (1 - kept / kept[-1, -1].clamp(min=1e-30)).tolist()
+    steps = [sorted({1, *range(n, 0, -max(n // 64, 1))}) for n in full]
+    choices = (Choice("tucker", (a, b)) for a in steps[0] for b in steps[1])
+    return [Option(c.parameters(sizes), errors[c.ranks[0] - 1][c.ranks[1] - 1], c) for c in choices]
+
+
+def tucker_weights(weight: Tensor, ranks: tuple[int, ...]) -> list[Tensor]:
+    """The three links of a Tucker2 layer."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        core, (outputs, inputs, _) = tucker(
+            weight, (*ranks, None), batch_dims=1, tol=1e-2, max_iter=5
+        )
+    return [inputs.mT, core, outputs]
+
+
+def cp_weights(weight: Tensor, rank: int) -> list[Tensor]:
+    """The three links of a CP layer, each component equally large in all."""
+    if rank >= full_cp_rank(Sizes(*weight.shape)):
+        outputs, inputs, taps = _fibres(weight)
+    else:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            sizes, factors = cp(
+                weight,
+                rank,
+                constraints={0: Ridge(_CP_RIDGE)},
+                init="random",
+                batch_dims=1,
+                tol=1e-4,
+                max_iter=200,
+            )
+        outputs, inputs, taps = (factor * sizes[:, None] ** (1 / 3) for factor in factors)
+    return [inputs.mT, taps.mT, outputs]
+
+
+def full_cp_rank(sizes: Sizes) -> int:
+    """A rank at which any kernel is exact: one component for each fibre of its longest mode."""
+    return sizes.outputs * sizes.inputs * sizes.taps // max(sizes[1:])
+
+
+def _fibres(weight: Tensor) -> list[Tensor]:
+    groups, *shape = weight.shape
+    longest = shape.index(max(shape))
+    a, b = (
+        torch.eye(n, dtype=weight.dtype, device=weight.device)
+        for m, n in enumerate(shape)
+        if m != longest
+    )
+    factors = [
+        a.repeat_interleave(len(b), 1).expand(groups, -1, -1),
+        b.repeat(1, len(a)).expand(groups, -1, -1),
+    ]
+    factors.insert(longest, weight.movedim(longest + 1, 1).flatten(2))
+    return factors

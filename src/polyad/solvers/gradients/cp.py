@@ -1,0 +1,61 @@
+"""The gradient of a CP fit."""
+
+from polyad.backend import Array, compiled, namespace, vjp
+from polyad.data import Observed
+from polyad.kernels.norm import unit_rows
+from polyad.solvers.cp.components import Factors, canonical
+from polyad.solvers.gradients.implicit import Arrays, through_optimum
+from polyad.solvers.updates.constraint import Constraint
+
+
+def cp_backward(
+    data: Observed,
+    saved: tuple[Factors, tuple[Constraint, ...], Factors],
+    cotangents: tuple[Array, Factors],
+) -> Arrays:
+    """From cotangents of the canonical weights and rows to those of the data's cells."""
+    if all(c.fixed for c in saved[1]):
+        raise NotImplementedError("No gradient flows through a fit with every mode fixed.")
+    for mode, c in enumerate(saved[1]):
+        if c.unimodal or c.orthogonal or c.penalised:
+            raise NotImplementedError(
+                f"No gradient flows through the constraint or penalty on mode {mode}. "
+                "Only nonnegative, simplex and fixed modes have one."
+            )
+    return _backward(data, *saved, cotangents)
+
+
+@compiled
+def _backward(
+    data: Observed,
+    rows: Factors,
+    modes: tuple[Constraint, ...],
+    given: Factors,
+    cotangents: tuple[Array, Factors],
+) -> Arrays:
+    xp, order = namespace(rows[0]), range(len(rows))
+    systems = [e.anchored(f) for e, f in zip(data.equations(rows, order), rows, strict=True)]
+    alive = xp.all(xp.stack([xp.any(f != 0, axis=2, keepdims=True) for f in rows]), axis=0)
+    scaled = next(mode for mode in order if not modes[mode].fixed)
+
+    def restrict(parts: Arrays) -> Arrays:
+        """Entries at a bound stay there, and one mode alone changes each component's size."""
+        kept = []
+        for mode, (part, factor, c) in enumerate(zip(parts, rows, modes, strict=True)):
+            part = xp.where(
+                alive & (not c.fixed) & ((factor > 0) if c.nonnegative else True), part, 0.0
+            )
+            unit = unit_rows(factor)
+            kept.append(part if mode == scaled else part - xp.vecdot(unit, part)[..., None] * unit)
+        return tuple(kept)
+
+    def residuals(data: Observed, factors: Arrays) -> Arrays:
+        return tuple(
+            e.rhs - e.times(f) for e, f in zip(data.equations(factors, order), factors, strict=True)
+        )
+
+    def precondition(parts: Arrays) -> Arrays:
+        return tuple(e.solve(part) for e, part in zip(systems, parts, strict=True))
+
+    on_rows = vjp(lambda factors: canonical(factors, modes, given), rows)(cotangents)
+    return through_optimum(residuals, precondition, data, rows, restrict, on_rows)

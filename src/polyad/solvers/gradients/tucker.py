@@ -1,0 +1,139 @@
+"""The gradients of Tucker and HOSVD fits.
+
+Singular vectors are never differentiated as such, since that is not finite at repeated values.
+Each function here is instead a first-order model of them, at the point where it is evaluated.
+"""
+
+import math
+
+from polyad.backend import Array, compiled, detached, namespace, vjp
+from polyad.data import Dense, Observed
+from polyad.data.equations import Equations
+from polyad.kernels.arrays import conj, eye, precision, real
+from polyad.kernels.norm import row_phases
+from polyad.kernels.products import unfolded
+from polyad.kernels.solve import row_gram
+from polyad.kernels.svd import hidden_at_rank
+from polyad.solvers.gradients.implicit import Arrays, through_optimum
+from polyad.solvers.tucker.hooi import all_but_one
+from polyad.solvers.tucker.hosvd import Bases, Projection, mode_order, only, ranks_of
+
+Cotangents = tuple[Array, Bases]
+"""Of the core's values, and of each basis."""
+
+
+def tucker_backward(
+    data: Observed, saved: tuple[Projection, bool], cotangents: Cotangents
+) -> Arrays:
+    """From cotangents of a canonical least-squares model to those of the data's cells."""
+    model, constrained = saved
+    if constrained:
+        raise NotImplementedError(
+            "No gradient flows through a Tucker fit with constraints or fixed modes."
+        )
+    return _tucker_backward(data, model, cotangents)
+
+
+@compiled
+def _tucker_backward(data: Observed, model: Projection, cotangents: Cotangents) -> Arrays:
+    xp = namespace(model.core.values)
+    modes = [mode for mode, basis in enumerate(model.bases) if basis is not None]
+    solution = (model.core.values, *(model.bases[mode] for mode in modes))
+
+    def rebuilt(parts: Arrays) -> Projection:
+        bases = dict(zip(modes, parts[1:], strict=True))
+        return Projection(
+            model.core._replace(values=parts[0]), tuple(map(bases.get, range(len(model.bases))))
+        )
+
+    def systems(data: Observed, core: Dense, bases: Bases) -> list[Equations]:
+        partials = all_but_one(data.target, bases, modes)
+        return [
+            data.tucker_equations(core, bases, m, p) for m, p in zip(modes, partials, strict=False)
+        ]
+
+    def residuals(data: Observed, parts: Arrays) -> Arrays:
+        core, bases = rebuilt(parts)
+        of_core = data.target.project(bases).values - data.core_operator(core, bases)(core.values)
+        pairs = zip(systems(data, core, bases), parts[1:], strict=True)
+        return (of_core, *(e.rhs - e.times(basis) for e, basis in pairs))
+
+    plain = systems(data, *model)
+    blocks = [e.anchored(basis) for e, basis in zip(plain, solution[1:], strict=True)]
+
+    def precondition(parts: Arrays) -> Arrays:
+        return (parts[0], *(e.solve(part) for e, part in zip(blocks, parts[1:], strict=True)))
+
+    def restrict(parts: Arrays) -> Arrays:
+        """Bases move only out of their own span, and only where the core uses them."""
+        kept, least = [parts[0]], 100 * precision(data.energy).eps * data.energy[:, None, None]
+        for part, basis, equations in zip(parts[1:], solution[1:], plain, strict=True):
+            used = xp.max(equations.diagonal(), axis=2, keepdims=True) > least
+            kept.append(xp.where(used, part - (part @ conj(basis).mT) @ basis, 0.0))
+        return tuple(kept)
+
+    on_solution = vjp(lambda parts: _canonical_nearby(rebuilt(parts)), solution)(cotangents)
+    return through_optimum(residuals, precondition, data, solution, restrict, on_solution)
+
+
+@compiled
+def hosvd_backward(data: Observed, saved: tuple[Projection], cotangents: Cotangents) -> Arrays:
+    """From cotangents of a canonical HOSVD to those of the data's cells."""
+    [model], dense = saved, data.target
+
+    def nearby(cells: Arrays) -> Cotangents:
+        core, bases = dense._replace(values=cells[0]), list(model.bases)
+        for mode in mode_order(dense.shape, ranks_of(bases)):
+            bases[mode] = _subspace_nearby(core, mode, bases[mode])
+            core = core.project(only(mode, bases[mode], len(bases)))
+        return _canonical_nearby(Projection(core, tuple(bases)))
+
+    cells: Arrays = vjp(nearby, (dense.values,))(cotangents)
+    return cells
+
+
+def _subspace_nearby(data: Dense, mode: int, basis: Array) -> Array:
+    """`basis`, which spans the leading singular vectors of a mode, as it follows the data."""
+    size, rank = data.shape[mode], basis.shape[1]
+    count = min(size, math.prod(data.shape) // size)
+    if rank == size or rank > count:
+        return basis
+    vectors, energies = detached(data).leading_vectors(mode, count, hidden_at_rank(rank))
+    kept, others, top = vectors[:, :rank, :], vectors[:, rank:, :], energies[:, :1, None]
+    matrix = unfolded(data.values, data.axes[mode])
+    image = conj(conj(kept) @ matrix) @ matrix.mT
+    gaps = energies[:, :rank, None] - energies[:, None, rank:count]
+    turn = ((image @ conj(others).mT) * _reciprocal(gaps, top)) @ others
+    if count < size:  # directions in which the data has nothing
+        outside = image - (image @ conj(vectors).mT) @ vectors
+        turn = turn + outside * _reciprocal(energies[:, :rank, None], top)
+    return basis + (basis @ conj(kept).mT) @ (turn - detached(turn))
+
+
+def _canonical_nearby(model: Projection) -> Cotangents:
+    """The canonical form of a model that is already in it, as it follows the model."""
+    xp, core, bases = namespace(model.core.values), model.core, list(model.bases)
+    factored = [(mode, basis) for mode, basis in enumerate(bases) if basis is not None]
+    for mode, basis in factored:  # keep the rows orthonormal
+        overlap = conj(row_gram(basis))
+        excess, identity = (overlap - detached(overlap)) / 2, eye(basis.shape[1], basis)
+        bases[mode] = basis - excess @ basis
+        core = core.project(only(mode, identity + excess, len(bases)))
+    for mode, basis in factored:  # keep the core all-orthogonal, and the signs
+        gram = row_gram(unfolded(core.values, core.axes[mode]))
+        energies = detached(real(xp.linalg.diagonal(gram)))
+        gaps = energies[:, :, None] - energies[:, None, :]
+        rotation = eye(basis.shape[1], basis) + (gram - detached(gram)) * _reciprocal(
+            gaps, energies[:, :1, None]
+        )
+        rotation = rotation / row_phases(rotation @ bases[mode])
+        bases[mode] = rotation @ bases[mode]
+        core = core.project(only(mode, rotation, len(bases)))
+    return core.values, tuple(bases)
+
+
+def _reciprocal(gaps: Array, largest: Array) -> Array:
+    """One over gaps between squared singular values, or zero where rounding hides the gap."""
+    xp = namespace(gaps)
+    clear = xp.abs(gaps) > 100 * precision(gaps).eps * largest
+    return xp.where(clear, 1 / xp.where(clear, gaps, 1.0), 0.0)
