@@ -88,7 +88,7 @@ def resnet():
     from transformers import ResNetForImageClassification
 
     dense = ResNetForImageClassification.from_pretrained("microsoft/resnet-50").eval()
-    calibration = photographs(["astronaut", "coffee", "camera", "immunohistochemistry"], 4).split(8)
+    calibration = photographs(["astronaut", "coffee", "camera", "immunohistochemistry"], 2).split(4)
     test = photographs(["chelsea", "rocket", "coins", "hubble_deep_field"], 2)
     expected, forward = timed(lambda: dense(test).logits, 5)
     print(f"dense: forward {forward:.2f} s")

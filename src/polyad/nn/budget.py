@@ -5,8 +5,10 @@ import itertools
 from polyad.nn.spectra import Option
 
 
-def allocate(options: dict[str, list[Option]], budget: float) -> dict[str, Option]:
-    """An option for each layer, with the least sum of squared relative errors within `budget`.
+def allocate(
+    options: dict[str, list[Option]], stakes: dict[str, float], budget: float
+) -> dict[str, Option]:
+    """An option for each layer, with the least sum of errors times `stakes` within `budget`.
 
     Each layer starts at its smallest, and upgrades are bought in order of error saved per
     parameter. The result is over budget only if even the smallest options are.
@@ -17,7 +19,7 @@ def allocate(options: dict[str, list[Option]], budget: float) -> dict[str, Optio
     upgrades = [
         (name, a, b) for name, ladder in ladders.items() for a, b in itertools.pairwise(ladder)
     ]
-    for name, old, new in sorted(upgrades, key=lambda upgrade: _slope(*upgrade[1:])):
+    for name, old, new in sorted(upgrades, key=lambda u: stakes[u[0]] * _slope(u[1], u[2])):
         if chosen[name] is old and new.parameters - old.parameters <= left:
             chosen[name], left = new, left - (new.parameters - old.parameters)
     for name, each in options.items():  # what is left buys options between the hull's corners

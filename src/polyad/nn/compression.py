@@ -12,10 +12,11 @@ from torch import nn
 
 from polyad.nn.architecture import KINDS, Choice, Layer, Sizes, build
 from polyad.nn.budget import allocate
+from polyad.nn.calibration import Traffic, traffic
 from polyad.nn.factorization import checked_weight, converted, share
 from polyad.nn.report import LayerReport, Report
 from polyad.nn.spectra import Option, OutputSpectrum, tucker_options
-from polyad.nn.survey import Traffic, obstacles, traffic
+from polyad.nn.survey import obstacles
 
 
 @torch.no_grad()
@@ -49,9 +50,11 @@ def compress(
 
     before = _size(small)
     held = before - sum(layers[name].weight.numel() for name in surveys)
-    chosen = allocate(
-        {name: options for name, (_, options) in surveys.items()}, keep * before - held
-    )
+    # Where the network's sensitivity to every layer is known, their errors add up at its output.
+    felt = bool(seen) and all(seen[name].importance() is not None for name in surveys)
+    stakes = {name: spectrum.energy if felt else 1.0 for name, (spectrum, _) in surveys.items()}
+    options = {name: each for name, (_, each) in surveys.items()}
+    chosen = allocate(options, stakes, keep * before - held)
     if (least := held + sum(option.parameters for option in chosen.values())) > keep * before:
         raise ValueError(
             f"keep={keep:g} is too little: the layers that can be factorised leave at least "
@@ -97,7 +100,7 @@ def rebuild(network: nn.Module, plan: str) -> nn.Module:
 def _options(layer: Layer, name: str, seen: Traffic | None) -> tuple[OutputSpectrum, list[Option]]:
     weight = checked_weight(layer, f"Layer {name!r}")
     with torch.autocast(weight.device.type, enabled=False):
-        spectrum = OutputSpectrum(weight, seen.moments() if seen else None)
+        spectrum = OutputSpectrum(weight, *((seen.moments(), seen.importance()) if seen else ()))
     options = spectrum.options()
     if seen is None and Sizes.of(layer).taps > 1:
         options += tucker_options(weight)
@@ -133,7 +136,7 @@ def _sample(layer: Layer, seen: Traffic | None) -> torch.Tensor:
 
 def _seconds(module: nn.Module, sample: torch.Tensor) -> float:
     times = []
-    for _ in range(3):
+    for _ in range(2):
         start = time.perf_counter()
         module(sample).flatten()[0].item()  # which waits for a device
         times.append(time.perf_counter() - start)

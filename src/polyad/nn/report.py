@@ -13,7 +13,8 @@ class LayerReport:
     method, ranks
         ``"svd"``, ``"tucker"`` or ``"dense"``, and the ranks within each group.
     error
-        The relative error of its output on the calibration batches, or else of its weight.
+        The relative error of its output in calibration (channels weighted by importance),
+        or else of its weight.
     seconds_before, seconds
         The measured time of one input through it; None for a layer that stayed dense.
     reason

@@ -29,11 +29,18 @@ class OutputSpectrum:
 
     Projecting on the first r is the best rank-r layer there is. Without `moments`, the second
     moments ``(groups, outputs, outputs)`` of real outputs, inputs are taken to be white.
+    `importance` weights each output channel's error.
     """
 
-    def __init__(self, weight: Tensor, moments: Tensor | None = None) -> None:
-        self.sizes, self.matrix = Sizes(*weight.shape), weight.flatten(2)
-        moments = self.matrix @ self.matrix.mH if moments is None else moments
+    def __init__(
+        self, weight: Tensor, moments: Tensor | None = None, importance: Tensor | None = None
+    ) -> None:
+        self.sizes, matrix = Sizes(*weight.shape), weight.flatten(2)
+        self.scale = (
+            torch.ones_like(matrix[..., :1]) if importance is None else importance[..., None]
+        )
+        self.matrix = self.scale * matrix
+        moments = matrix @ matrix.mH if moments is None else self.scale * moments * self.scale.mT
         if self.matrix.shape[2] < self.sizes.outputs:  # outputs lie in the span of the columns
             span = torch.linalg.qr(self.matrix)[0]
             energies, vectors = torch.linalg.eigh(span.mH @ moments @ span)
@@ -42,6 +49,7 @@ class OutputSpectrum:
             energies, vectors = torch.linalg.eigh(moments)
         self.vectors = vectors.flip(2)
         tails = energies.clamp(min=0).sum(0).cumsum(0).flip(0)
+        self.energy = tails[0].item()
         self.errors = [*(tails / tails[0].clamp(min=1e-30)).tolist()[1:], 0.0]
 
     def options(self) -> list[Option]:
@@ -54,10 +62,13 @@ class OutputSpectrum:
 
     def weights(self, rank: int) -> list[Tensor]:
         """The two links, each component equally large in both so that they train alike."""
-        basis = self.vectors[..., :rank]
-        first = basis.mH @ self.matrix
-        size = first.norm(dim=2, keepdim=True).sqrt().clamp(min=1e-15)
-        return [first / size, basis * size.mT]
+        first, second = (
+            self.vectors[..., :rank].mH @ self.matrix,
+            self.vectors[..., :rank] / self.scale,
+        )
+        sizes = first.norm(dim=2, keepdim=True), second.mT.norm(dim=2, keepdim=True)
+        balance = (sizes[0] / sizes[1]).sqrt().clamp(min=1e-15)
+        return [first / balance, second * balance.mT]
 
 
 def tucker_options(weight: Tensor) -> list[Option]:

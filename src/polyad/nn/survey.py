@@ -1,4 +1,4 @@
-"""Which layers of a network can be replaced, and what flows through them."""
+"""Which layers of a network can be replaced."""
 
 import dis
 import functools
@@ -6,14 +6,12 @@ import inspect
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from types import CodeType
-from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from polyad.nn.architecture import KINDS, Layer, Sizes, weight_of
+from polyad.nn.architecture import KINDS, Layer
 
 
 def obstacles(network: nn.Module) -> dict[str, str | None]:
@@ -66,55 +64,3 @@ def _attributes(code: CodeType) -> Iterator[str]:
             yield instruction.argval
         elif isinstance(instruction.argval, CodeType):
             yield from _attributes(instruction.argval)
-
-
-class Traffic:
-    """The second moments of one layer's outputs, without its bias, and the shape of an input."""
-
-    def __init__(self, layer: Layer) -> None:
-        self.layer, self.count = layer, 0
-        self.sums: Any = 0.0
-        self.input_shape: tuple[int, ...] = ()
-
-    def record(self, layer: nn.Module, args: Any, kwargs: Any, output: Tensor) -> None:
-        """A forward hook."""
-        groups, outputs, _, _ = Sizes.of(self.layer)
-        spatial = self.layer.weight.ndim - 2
-        shape = (*args, *kwargs.values())[0].shape
-        self.input_shape = tuple(shape[1:] if len(shape) > spatial + 1 else shape)
-        rows = output.movedim(-1 - spatial, -1).to(torch.promote_types(output.dtype, torch.float32))
-        rows = rows if self.layer.bias is None else rows - self.layer.bias
-        rows = rows.reshape(-1, groups, outputs).transpose(0, 1)
-        self.sums, self.count = self.sums + rows.mT @ rows.conj(), self.count + rows.shape[1]
-
-    def moments(self) -> Tensor:
-        """The moments, blended with those of white inputs as far as the outputs seen are few."""
-        matrix = weight_of(self.layer).flatten(2)
-        white, width = matrix @ matrix.mH, min(matrix.shape[1:])
-        seen, white = (
-            m / m.diagonal(dim1=1, dim2=2).abs().sum().clamp(min=1e-30) for m in (self.sums, white)
-        )
-        blended: Tensor = self.count * seen + width * white
-        return blended
-
-
-@torch.no_grad()
-def traffic(network: nn.Module, names: Iterable[str], batches: Iterable[Any]) -> dict[str, Traffic]:
-    """Run the batches through `network` in evaluation mode, watching the named layers."""
-    layers: dict[str, Any] = {name: network.get_submodule(name) for name in names}
-    watched = {name: Traffic(layer) for name, layer in layers.items()}
-    hooks = [t.layer.register_forward_hook(t.record, with_kwargs=True) for t in watched.values()]
-    training = {module: module.training for module in network.modules()}
-    network.eval()
-    for batch in [batches] if isinstance(batches, Tensor | Mapping) else batches:
-        if isinstance(batch, Mapping):
-            network(**batch)
-        else:  # a DataLoader gives (inputs, targets)
-            network(batch[0] if isinstance(batch, tuple | list) else batch)
-    if watched and not any(layer.count for layer in watched.values()):
-        raise ValueError("calibration holds no batch. Give some inputs, or leave it out.")
-    for hook in hooks:
-        hook.remove()
-    for module, was in training.items():
-        module.training = was
-    return watched

@@ -41,7 +41,7 @@ def fit_auto(
     # With tol=0, the sweeps that were asked for follow a search that does stop.
     search = settings if settings.rule.tol else settings.changed(tol=TOL, max_iter=MAX_ITER)
     count = starts or count_starts(core.shape, rank, tensors)
-    first = mixed_starts(core, draw(core, rank, count, rng), algebraic=max(count // 3, 1))
+    first = mixed_starts(core, draw(core, rank, count, rng), algebraic=(count + 1) // 2)
 
     if isinstance(data, Dense) and not problem.constraints.any:
         if not any(widths) and search is settings:
