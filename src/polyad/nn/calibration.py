@@ -29,7 +29,7 @@ class Traffic:
         if len(rows) > _ROWS:
             rows = rows[torch.randperm(len(rows), generator=self._sampler)[:_ROWS]]
         rows = rows if self.layer.bias is None else rows - self.layer.bias.detach()
-        rows = rows.unflatten(1, Sizes.of(self.layer)[:2]).transpose(0, 1)
+        rows = rows.reshape(-1, *Sizes.of(self.layer)[:2]).transpose(0, 1)
         self._sums, self.count = self._sums + rows.mT @ rows.conj(), self.count + rows.shape[1]
         if torch.is_grad_enabled():
             output = output if output.requires_grad else output.detach().requires_grad_().clone()
