@@ -138,6 +138,14 @@ def test_calibration_lowers_the_output_error():
     assert error(informed, dense, images()) < error(blind, dense, images()) / 3
 
 
+def test_compress_in_inference_mode():
+    dense, batch = network(), images()
+    with torch.inference_mode():
+        small, _ = compress(dense, keep=0.3, calibration=[batch.clone()])
+    small(batch).sum().backward()
+    assert all(parameter.grad is not None for parameter in small.parameters())
+
+
 def test_the_budget_goes_where_it_is_needed():
     dense = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64))
     dense[0].weight.data = torch.randn(64, 2) @ torch.randn(2, 64)

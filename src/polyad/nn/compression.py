@@ -19,6 +19,7 @@ from polyad.nn.spectra import Option, OutputSpectrum, tucker_options
 from polyad.nn.survey import obstacles
 
 
+@torch.inference_mode(False)
 @torch.no_grad()
 def compress(
     network: nn.Module, *, keep: float, calibration: Iterable[Any] | None = None
