@@ -1,12 +1,14 @@
 """Gradients through a fit, against finite differences."""
 
 import functools
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import polyad
 from benchmarks.workloads import from_factors
@@ -203,3 +205,26 @@ def test_inside_a_compiled_model():
         run(x).backward()
         gradients.append(x.grad.numpy())
     assert distance(*gradients) < 1e-8
+
+
+@pytest.mark.parametrize("fit", [polyad.cp, polyad.tucker, polyad.hosvd])
+@pytest.mark.parametrize("on", ["tensor", "arrays"])
+def test_a_weak_component_in_single_precision(fit, on, rng):
+    factors = [np.linalg.qr(rng.standard_normal((size, 2)))[0] for size in SHAPE]
+    x = noisy(from_factors(factors, np.array([1, 1e-3])), 1e-5)
+    single, double = (
+        gradient_of(lambda x: fit(x, 2), x, on, dtype=t) for t in (torch.float32, torch.float64)
+    )
+    assert distance(single, double) < 1e-2
+
+
+def test_other_derivatives_are_refused_and_never_dropped():
+    x = torch.tensor(noisy(low_rank()), requires_grad=True)
+    with pytest.raises(NotImplementedError, match="second gradient"):
+        torch.autograd.grad(polyad.cp(x, 3).weights.sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="matrix"):
+        polyad.cp(x[0], 2).weights.sum().backward()
+    with warnings.catch_warnings(action="ignore"), forward_ad.dual_level():
+        dual = forward_ad.make_dual(x.detach(), x.detach())
+        with pytest.raises(NotImplementedError, match="forward mode"):
+            polyad.hosvd(dual, 3)

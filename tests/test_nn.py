@@ -201,3 +201,52 @@ def test_the_result_is_an_ordinary_network(tmp_path):
     finally:
         torch.distributed.destroy_process_group()
     assert all(parameter.grad is not None for parameter in small.parameters())
+
+
+def test_layers_that_are_read_through_a_variable_or_for_their_sizes():
+    class Looping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList(nn.Linear(32, 32) for _ in range(2))
+
+        def forward(self, x):
+            for layer in self.layers:
+                x = layer(x) @ layer.weight
+            return x
+
+    class Sizing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Linear(32, 32), nn.Linear(32, 400)
+
+        def forward(self, x):
+            return self.second(self.first(x.view(-1, self.first.in_features)))
+
+    small, report = compress(nn.Sequential(Looping(), Sizing()), keep=0.4)
+    assert [layer.name for layer in report.layers if layer.ranks] == ["1.second"]
+    assert small(torch.randn(3, 32)).shape == (3, 400)
+
+
+def test_a_transformer_keeps_its_fast_path():
+    block = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
+    dense = nn.Sequential(
+        nn.Linear(200, 32), nn.TransformerEncoder(block, 2), nn.Linear(32, 300)
+    ).eval()
+    x = torch.randn(8, 5, 2) @ torch.randn(2, 200)
+    assert error(compress(dense, keep=0.9, calibration=[x])[0], dense, x) < 0.5
+
+
+def test_nan_in_calibration_is_refused():
+    batch = images()
+    batch[0, 0, 0, 0] = torch.nan
+    with pytest.raises(ValueError, match="NaN or infinite values at layer '0'"):
+        compress(network(), keep=0.5, calibration=[images(), batch])
+
+
+@pytest.mark.parametrize("method", ["svd", "tucker", "cp"])
+def test_a_zero_layer_can_still_learn(method):
+    layer = nn.Conv2d(8, 8, 3)
+    nn.init.zeros_(layer.weight)
+    chain = factorize(layer, rank=3, method=method)
+    chain(torch.randn(2, 8, 5, 5)).sum().backward()
+    assert max(link.weight.grad.abs().max() for link in chain) > 0.01

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from polyad.backend import Autodiff, backend_of, map_arrays
 
@@ -18,6 +19,11 @@ def _leaves(tree: Any) -> list[Tensor]:
 def _filled(tree: Any, leaves: Any) -> Any:
     remaining = iter(leaves)
     return map_arrays(lambda _: next(remaining), tree)
+
+
+def _is_recorded(x: Tensor) -> bool:
+    # A forward-mode tangent counts too, so that it is refused and not dropped.
+    return (x.requires_grad and torch.is_grad_enabled()) or unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def _vjp(function: Callable[[Any], Any], at: Any) -> Callable[[Any], Any]:
@@ -48,8 +54,9 @@ class _Attach(torch.autograd.Function):
         return tuple(output.clone() for output in _leaves(outputs))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *cotangents: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("A fit has no second gradient. Leave out create_graph=True.")
         (outputs, backward, saved), data = ctx.rule, ctx.saved_tensors[0]
         with backend_of(data).precision(data):
             return None, None, None, *backward(saved, _filled(outputs, cotangents))
@@ -60,7 +67,7 @@ def _attach(outputs: Any, inputs: tuple[Tensor, ...], backward: Any, saved: Any)
 
 
 AUTODIFF = Autodiff(
-    is_recorded=lambda x: x.requires_grad and torch.is_grad_enabled(),
+    is_recorded=_is_recorded,
     detach=Tensor.detach,
     vjp=_vjp,
     attach=_attach,

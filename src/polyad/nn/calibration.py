@@ -19,6 +19,7 @@ class Traffic:
         self.input_shape: tuple[int, ...] = ()
         self._sums: Any = 0.0
         self._pull: Any = None
+        self._finite = True
         self._sampler = torch.Generator().manual_seed(0)
 
     def record(self, layer: nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor:
@@ -26,6 +27,7 @@ class Traffic:
         shape = (*args, *kwargs.values())[0].shape
         self.input_shape = tuple(shape[1:] if len(shape) >= self.layer.weight.ndim else shape)
         rows = self._rows(output.detach())
+        self._finite &= bool(rows.sum().isfinite())
         if len(rows) > _ROWS:
             rows = rows[torch.randperm(len(rows), generator=self._sampler)[:_ROWS]]
         rows = rows if self.layer.bias is None else rows - self.layer.bias.detach()
@@ -35,6 +37,10 @@ class Traffic:
             output = output if output.requires_grad else output.detach().requires_grad_().clone()
             output.register_hook(self._feel)  # type: ignore[no-untyped-call]
         return output
+
+    def is_finite(self) -> bool:
+        """Whether all that was seen was finite."""
+        return self._finite and (self._pull is None or bool(self._pull.isfinite().all()))
 
     def moments(self) -> Tensor:
         """Their second moments, blended with those of white inputs as far as few were seen."""

@@ -100,6 +100,8 @@ def rebuild(network: nn.Module, plan: str) -> nn.Module:
 
 def _options(layer: Layer, name: str, seen: Traffic | None) -> tuple[OutputSpectrum, list[Option]]:
     weight = checked_weight(layer, f"Layer {name!r}")
+    if seen and not seen.is_finite():
+        raise ValueError(f"calibration gives NaN or infinite values at layer {name!r}.")
     with torch.autocast(weight.device.type, enabled=False):
         spectrum = OutputSpectrum(weight, *((seen.moments(), seen.importance()) if seen else ()))
     options = spectrum.options()

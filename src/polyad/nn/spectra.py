@@ -67,7 +67,7 @@ class OutputSpectrum:
             self.vectors[..., :rank] / self.scale,
         )
         sizes = first.norm(dim=2, keepdim=True), second.mT.norm(dim=2, keepdim=True)
-        balance = (sizes[0] / sizes[1]).sqrt().clamp(min=1e-15)
+        balance = _or_one((sizes[0] / sizes[1]).sqrt())
         return [first / balance, second * balance.mT]
 
 
@@ -116,8 +116,18 @@ def cp_weights(weight: Tensor, rank: int) -> list[Tensor]:
                 tol=1e-4,
                 max_iter=200,
             )
-        outputs, inputs, taps = (factor * sizes[:, None] ** (1 / 3) for factor in factors)
+        share = _or_one(sizes[:, None] ** (1 / 3))
+        outputs, inputs, taps = (
+            factors[0] * sizes[:, None] / share**2,
+            factors[1] * share,
+            factors[2] * share,
+        )
     return [inputs.mT, taps.mT, outputs]
+
+
+def _or_one(scales: Tensor) -> Tensor:
+    """A component of size zero must be so in one link only, or no gradient could ever move it."""
+    return torch.where(scales > 1e-4 * scales.max(), scales, 1.0)
 
 
 def full_cp_rank(sizes: Sizes) -> int:

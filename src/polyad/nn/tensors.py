@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from polyad.inputs.options import tucker_ranks, whole_number
+from polyad.inputs.options import real_number, tucker_ranks, whole_number
 from polyad.models.cp import CP
 from polyad.models.tucker import Tucker
 
@@ -23,7 +23,11 @@ class CPTensor(nn.Module):
         self, shape: Sequence[int], rank: int, *, std: float = 1.0, **options: Any
     ) -> None:
         super().__init__()
-        self.shape, self.rank, self.std = _shape(shape), whole_number(rank, "rank"), std
+        self.shape, self.rank, self.std = (
+            _shape(shape),
+            whole_number(rank, "rank"),
+            real_number(std, "std"),
+        )
         self.factors = nn.ParameterList(torch.empty(size, rank, **options) for size in self.shape)
         self.reset_parameters()
 
@@ -62,7 +66,7 @@ class TuckerTensor(nn.Module):
         self, shape: Sequence[int], ranks: Any, *, std: float = 1.0, **options: Any
     ) -> None:
         super().__init__()
-        self.shape, self.std = _shape(shape), std
+        self.shape, self.std = _shape(shape), real_number(std, "std")
         self.ranks = tucker_ranks(ranks, self.shape)
         pairs = list(zip(self.shape, self.ranks, strict=True))
         self.core = nn.Parameter(torch.empty([rank or size for size, rank in pairs], **options))
@@ -107,6 +111,8 @@ def _shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def _in_torch(model: CP | Tucker) -> Any:
+    if len(model.shape) != len(model.factors):
+        raise ValueError("from_model takes the model of one tensor, not of a batch.")
     return model if isinstance(model[0], Tensor) else model.to("torch")
 
 

@@ -5,7 +5,7 @@ from polyad.data import Observed
 from polyad.kernels.norm import unit_rows
 from polyad.solvers.cp.components import Factors, canonical
 from polyad.solvers.gradients.implicit import Arrays, through_optimum
-from polyad.solvers.updates.constraint import Constraint
+from polyad.solvers.updates.constraint import FREE, Constraint
 
 
 def cp_backward(
@@ -16,6 +16,12 @@ def cp_backward(
     """From cotangents of the canonical weights and rows to those of the data's cells."""
     if all(c.fixed for c in saved[1]):
         raise NotImplementedError("No gradient flows through a fit with every mode fixed.")
+    is_matrix = sum(size > 1 for size in data.shape) < 3
+    if is_matrix and saved[0][0].shape[1] > 1 and set(saved[1]) == {FREE}:
+        raise NotImplementedError(
+            "The CP components of a matrix are not unique, so they have no gradient. "
+            "Use polyad.hosvd or polyad.tucker."
+        )
     for mode, c in enumerate(saved[1]):
         if c.unimodal or c.orthogonal or c.penalised:
             raise NotImplementedError(

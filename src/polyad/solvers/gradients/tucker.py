@@ -59,14 +59,16 @@ def _tucker_backward(data: Observed, model: Projection, cotangents: Cotangents) 
         return (of_core, *(e.rhs - e.times(basis) for e, basis in pairs))
 
     plain = systems(data, *model)
-    blocks = [e.anchored(basis) for e, basis in zip(plain, solution[1:], strict=True)]
 
     def precondition(parts: Arrays) -> Arrays:
-        return (parts[0], *(e.solve(part) for e, part in zip(blocks, parts[1:], strict=True)))
+        return (parts[0], *(e.solve(part) for e, part in zip(plain, parts[1:], strict=True)))
 
     def restrict(parts: Arrays) -> Arrays:
         """Bases move only out of their own span, and only where the core uses them."""
-        kept, least = [parts[0]], 100 * precision(data.energy).eps * data.energy[:, None, None]
+        kept, least = (
+            [parts[0]],
+            (30 * precision(data.energy).eps) ** 2 * data.energy[:, None, None],
+        )
         for part, basis, equations in zip(parts[1:], solution[1:], plain, strict=True):
             used = xp.max(equations.diagonal(), axis=2, keepdims=True) > least
             kept.append(xp.where(used, part - (part @ conj(basis).mT) @ basis, 0.0))
@@ -102,11 +104,13 @@ def _subspace_nearby(data: Dense, mode: int, basis: Array) -> Array:
     kept, others, top = vectors[:, :rank, :], vectors[:, rank:, :], energies[:, :1, None]
     matrix = unfolded(data.values, data.axes[mode])
     image = conj(conj(kept) @ matrix) @ matrix.mT
-    gaps = energies[:, :rank, None] - energies[:, None, rank:count]
-    turn = ((image @ conj(others).mT) * _reciprocal(gaps, top)) @ others
+    inverse_gaps = _over_gaps(energies[:, :rank, None], energies[:, None, rank:count], top)
+    turn = ((image @ conj(others).mT) * inverse_gaps) @ others
     if count < size:  # directions in which the data has nothing
         outside = image - (image @ conj(vectors).mT) @ vectors
-        turn = turn + outside * _reciprocal(energies[:, :rank, None], top)
+        turn = turn + outside * _over_gaps(energies[:, :rank, None], 0.0, top)
+    # Rounding in the turn along the basis itself would be magnified by the small gaps.
+    turn = turn - (turn @ conj(basis).mT) @ basis
     return basis + (basis @ conj(kept).mT) @ (turn - detached(turn))
 
 
@@ -122,18 +126,16 @@ def _canonical_nearby(model: Projection) -> Cotangents:
     for mode, basis in factored:  # keep the core all-orthogonal, and the signs
         gram = row_gram(unfolded(core.values, core.axes[mode]))
         energies = detached(real(xp.linalg.diagonal(gram)))
-        gaps = energies[:, :, None] - energies[:, None, :]
-        rotation = eye(basis.shape[1], basis) + (gram - detached(gram)) * _reciprocal(
-            gaps, energies[:, :1, None]
-        )
+        inverse_gaps = _over_gaps(energies[:, :, None], energies[:, None, :], energies[:, :1, None])
+        rotation = eye(basis.shape[1], basis) + (gram - detached(gram)) * inverse_gaps
         rotation = rotation / row_phases(rotation @ bases[mode])
         bases[mode] = rotation @ bases[mode]
         core = core.project(only(mode, rotation, len(bases)))
     return core.values, tuple(bases)
 
 
-def _reciprocal(gaps: Array, largest: Array) -> Array:
-    """One over gaps between squared singular values, or zero where rounding hides the gap."""
-    xp = namespace(gaps)
-    clear = xp.abs(gaps) > 100 * precision(gaps).eps * largest
+def _over_gaps(first: Array, second: Array, largest: Array) -> Array:
+    """One over differences of squared singular values, or zero where rounding hides them."""
+    xp, gaps = namespace(first), first - second
+    clear = xp.abs(gaps) > 30 * precision(gaps).eps * xp.sqrt(largest) * xp.sqrt(first + second)
     return xp.where(clear, 1 / xp.where(clear, gaps, 1.0), 0.0)
