@@ -97,3 +97,11 @@ def test_components_that_cancel_at_a_true_optimum_are_not_diverging(rng):
         model = polyad.cp(x, 2, init=init)
         assert model.info.converged
         assert congruence(model.factors, factors) > 0.9999
+
+
+def test_a_runaway_start_neither_wins_nor_puts_others_out():
+    blocks = workloads.from_factors([np.eye(3).repeat(3, 0)[:size] for size in (8, 7, 6)])
+    for seed in range(12):
+        assert polyad.cp(blocks, 3, seed=seed).info.converged
+        info = polyad.cp(workloads.tongue().astype("float32"), 3, seed=seed).info
+        assert info.relative_error == pytest.approx(0.11580, abs=1e-5)

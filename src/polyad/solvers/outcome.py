@@ -47,7 +47,8 @@ def best_starts(run: Run, errors: Array, rule: Rule) -> Array:
     )
     dropped = run.ledger.status == Status.DROPPED.value
     flaws = xp.where(xp.isfinite(flaws), flaws, 2)
-    score = (at_least(errors, 0.0) + 1e4 * rule.eps**2 + 1e-22) * (1 + 1e-6 * flaws)
+    exact, tie = max(1e3 * rule.eps**2, 1e-22), max(1e-6, 100 * rule.eps)
+    score = at_least(errors, exact) * (1 + tie * flaws)
     score = xp.reshape(xp.where(xp.isnan(score) | dropped, xp.inf, score), (rule.tensors, -1))
     return xp.argmin(score, axis=1) + score.shape[1] * xp.arange(rule.tensors)
 

@@ -154,12 +154,15 @@ def _drop_losers(ledger: Ledger, rule: Rule) -> Ledger:
         xp.reshape(column, (rule.tensors, -1)) for column in ledger[:5]
     )
     margin = rule.resolution(cancellation)
-    best = xp.min(error + margin, axis=1, keepdims=True)
+    # Only a start that may itself win, and whose error can be trusted, puts others out.
+    sound = (status != Status.DROPPED.value) & (cancellation < 100 * CANCELLING)
+    standing = xp.where(sound, error, xp.inf)
+    best = xp.min(standing + margin, axis=1, keepdims=True)
     # A start must be able to take the lead within a horizon, at its present pace.
     grace, horizon = (14, 50) if rule.thrifty else (30, 400)
     losing = (iterations >= grace) & (error - horizon * pace > best + margin)
 
-    converged = status == Status.CONVERGED.value
+    converged = sound & (status == Status.CONVERGED.value)
     losing |= xp.any(
         converged & (error + margin < rule.resolution(4)), axis=1, keepdims=True
     )  # an exact fit
@@ -168,6 +171,6 @@ def _drop_losers(ledger: Ledger, rule: Rule) -> Ledger:
         losing |= xp.sum(leading, axis=1, keepdims=True) > 1
         # Of many starts that are settling on one error, two are enough to confirm it.
         settling = (error <= best * (1 + 1e-4)) & (pace < 1e-5 * error)
-        losing |= settling & (xp.sum(error[:, None, :] < error[:, :, None], axis=2) > 1)
+        losing |= settling & (xp.sum(standing[:, None, :] < error[:, :, None], axis=2) > 1)
     status = xp.where(losing & (status == Status.RUNNING.value), Status.DROPPED.value, status)
     return ledger._replace(status=xp.reshape(status, (-1,)))
