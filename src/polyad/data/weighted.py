@@ -24,11 +24,14 @@ class Weighted(NamedTuple):
         From 0 to 1, laid out like `target`.
     whole_energy
         The unweighted ‖x‖², scaled up from the observed cells to all of them.
+    proxy_energy
+        The sum of squares of `target`.
     """
 
     target: Dense
     weights: Dense
     whole_energy: Array
+    proxy_energy: Array
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,7 +49,7 @@ class Weighted(NamedTuple):
 
     def proxy(self) -> Dense:
         """A dense tensor with, if cells are missing at random, the same components."""
-        return self.target._replace(energy=compiled(squared_norm)(self.target.values))
+        return self.target._replace(energy=self.proxy_energy)
 
     def excess(self, squared_size: Array) -> Array:
         """How many times the data a model is, as when it grows where no cell holds it back."""
@@ -106,9 +109,12 @@ class Weighted(NamedTuple):
 
     def unweighted(self) -> "Weighted":
         """The same observed cells, each with weight 1."""
-        xp, weights = namespace(self.energy), self.weights.values
-        seen = weights != 0
-        return weighted(self.target.values / xp.where(seen, weights, 1.0), seen, self.target.axes)
+        return weighted(self.bare_values(), self.weights.values != 0, self.target.axes)
+
+    def bare_values(self) -> Array:
+        """The values without their weights, and zero where they are missing."""
+        weights = self.weights.values
+        return self.target.values / namespace(weights).where(weights != 0, weights, 1.0)
 
     def tucker_equations(
         self, core: Dense, bases: Sequence[Array | None], mode: int, partial: Dense
@@ -144,18 +150,21 @@ class Weighted(NamedTuple):
 
 
 @compiled
-def weighted(values: Array, weights: Array, axes: tuple[int, ...]) -> Weighted:
-    """Data from finite `values` that are zero wherever their weight is, and weights or a mask."""
+def weighted(
+    values: Array, weights: Array, axes: tuple[int, ...], plain: Array | None = None
+) -> Weighted:
+    """Data from finite `values` that are zero wherever their weight is, and weights or a mask.
+
+    `plain` is the sum of squares of `values`, if that is known.
+    """
     xp = namespace(values)
     cells = tuple(range(1, values.ndim))
-    count, plain = xp.count_nonzero(weights, axis=cells), squared_norm(values)
-    count = xp.astype(count, plain.dtype)
+    plain = squared_norm(values) if plain is None else plain
+    count = xp.astype(xp.count_nonzero(weights, axis=cells), plain.dtype)
+    whole = plain * math.prod(values.shape[1:]) / count
     if weights.dtype == xp.bool:
-        target, weights = (
-            Dense(values, axes, plain),
-            Dense(xp.astype(weights, values.dtype), axes, count),
-        )
-    else:
-        target = Dense(values * weights, axes, squared_norm(values * xp.sqrt(weights)))
-        weights = Dense(weights, axes, real(xp.sum(weights, axis=cells)))
-    return Weighted(target, weights, plain * math.prod(values.shape[1:]) / count)
+        mask = Dense(xp.astype(weights, values.dtype), axes, count)
+        return Weighted(Dense(values, axes, plain), mask, whole, plain)
+    target = Dense(values * weights, axes, squared_norm(values * xp.sqrt(weights)))
+    weights = Dense(weights, axes, real(xp.sum(weights, axis=cells)))
+    return Weighted(target, weights, whole, squared_norm(target.values))

@@ -1,13 +1,14 @@
 """Picking each tensor's best start, and keeping what is to be said of it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyad.backend import Array, branch, namespace
 from polyad.data import Data
 from polyad.kernels.arrays import at_least, precision
+from polyad.solvers.batch import take_starts
 from polyad.solvers.loop import Run
 from polyad.solvers.stopping import Rule, Status
 
@@ -37,6 +38,12 @@ def true_errors(
     xp = namespace(estimates)
     coarse = estimates < 100 * precision(estimates).eps ** 0.5 * cancellation
     return branch(xp.any(coarse), lambda: data.relative(residual()), lambda: estimates)
+
+
+def winners(run: Run, errors: Array, rule: Rule) -> tuple[Any, Outcome]:
+    """The state and the outcome of each tensor's best start."""
+    rows = best_starts(run, errors, rule)
+    return take_starts(run.state, rows), outcome(run, errors, rows)
 
 
 def best_starts(run: Run, errors: Array, rule: Rule) -> Array:

@@ -76,12 +76,15 @@ class Rule(NamedTuple):
     thrifty
         Whether the effort is polyad's to choose. Two starts that agree on the best error then
         end the search, and the more components cancel, the more they must gain to go on.
+    surveying
+        Whether it matters where the other starts end, even once one fits exactly.
     """
 
     tol: float
     eps: float
     tensors: int = 1
     thrifty: bool = False
+    surveying: bool = False
 
     def resolution(self, cancellation: Array) -> Array:
         """The smallest difference between errors that means anything."""
@@ -163,9 +166,9 @@ def _drop_losers(ledger: Ledger, rule: Rule) -> Ledger:
     losing = (iterations >= grace) & (error - horizon * pace > best + margin)
 
     converged = sound & (status == Status.CONVERGED.value)
-    losing |= xp.any(
-        converged & (error + margin < rule.resolution(4)), axis=1, keepdims=True
-    )  # an exact fit
+    if not rule.surveying:
+        exact = converged & (error + margin < rule.resolution(4))
+        losing |= xp.any(exact, axis=1, keepdims=True)
     if rule.thrifty:
         leading = converged & (error <= best * (1 + max(1e-6, 3 * rule.tol)) + margin)
         losing |= xp.sum(leading, axis=1, keepdims=True) > 1

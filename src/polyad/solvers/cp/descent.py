@@ -1,20 +1,36 @@
 """From a batch of starts to local optima: sweeps first, then Gauss–Newton if they are slow."""
 
 import math
+from typing import NamedTuple
 
 from polyad.backend import Array, compiled, read
 from polyad.data import Dense
 from polyad.kernels.plan import pass_nanoseconds
-from polyad.solvers.batch import for_each_start, take_starts
+from polyad.solvers.batch import for_each_start
 from polyad.solvers.cp import als, gauss_newton
 from polyad.solvers.cp.als import Problem
 from polyad.solvers.cp.components import Factors
 from polyad.solvers.cp.starts import adapted
 from polyad.solvers.loop import Run, Settings, iterate
-from polyad.solvers.outcome import Outcome, best_starts, outcome, true_errors
+from polyad.solvers.outcome import Outcome, true_errors, winners
+from polyad.solvers.tucker.hosvd import Bases
 from polyad.solvers.updates.penalties import penalty
 
-Fit = tuple[Factors, Outcome]
+
+class Field(NamedTuple):
+    """Where every start of a search ended, within the bases that it ran in."""
+
+    factors: Factors
+    errors: Array
+    bases: Bases
+
+
+class Fit(NamedTuple):
+    """Each tensor's best factors, how they were reached, and the starts that they beat."""
+
+    factors: Factors
+    outcome: Outcome
+    field: Field
 
 
 def fit_from(
@@ -22,8 +38,8 @@ def fit_from(
 ) -> Fit:
     """The best fit that these starts lead to."""
     run, errors = descend(problem, adapted(problem, factors), settings, diverging)
-    rows = best_starts(run, errors, settings.rule)
-    return take_starts(run.state, rows), outcome(run, errors, rows)
+    field = Field(run.state, errors, (None,) * len(factors))
+    return Fit(*winners(run, errors, settings.rule), field)
 
 
 def descend(

@@ -6,7 +6,7 @@ from polyad.backend import Array, is_traced, namespace
 from polyad.solvers.batch import take_starts
 from polyad.solvers.cp.als import Problem
 from polyad.solvers.cp.components import expanded
-from polyad.solvers.cp.descent import Fit, fit_from
+from polyad.solvers.cp.descent import Field, Fit, fit_from
 from polyad.solvers.cp.starts import fresh_starts
 from polyad.solvers.loop import Run, Settings
 from polyad.solvers.outcome import best_starts, outcome
@@ -34,7 +34,7 @@ def polish(
     best = best_starts(search, errors, settings.rule)
     fits = [(best, continued(best))]
     if tensors == 1 and errors.shape[0] > 1 and not is_traced(errors):
-        error = fits[0][1][1].error.item()
+        error = fits[0][1].outcome.error.item()
         hidden = errors[best].item() - error
         rival, lag = _runner_up(errors, best.item())
         if hidden > 0.005 * error + settings.rule.eps**0.75:
@@ -43,14 +43,15 @@ def polish(
                 fits.append((rival, fit_from(problem, fresh, settings)))
             elif lag < hidden / 2:
                 fits.append((rival, continued(rival)))
-        fits.sort(key=lambda entry: entry[1][1].error.item())
+        fits.sort(key=lambda entry: entry[1].outcome.error.item())
 
     start_errors = xp.reshape(errors, (tensors, -1))
     numbers = xp.reshape(xp.arange(errors.shape[0]), start_errors.shape)
-    for rows, (_, result) in fits:
-        start_errors = xp.where(numbers == rows[:, None], result.start_errors, start_errors)
-    factors, result = fits[0][1]
-    return factors, result._replace(start_errors=start_errors)
+    for rows, fit in fits:
+        start_errors = xp.where(numbers == rows[:, None], fit.outcome.start_errors, start_errors)
+    factors, result, _ = fits[0][1]
+    field = Field(search.state, errors, bases)
+    return Fit(factors, result._replace(start_errors=start_errors), field)
 
 
 def _runner_up(errors: np.ndarray, best: int) -> tuple[np.ndarray, float]:

@@ -12,7 +12,7 @@ from polyad.backend import Array, Placement, compiled, namespace, read
 from polyad.data.dense import Dense
 from polyad.kernels.arrays import precision, product, section, total
 from polyad.kernels.svd import Spectrum
-from polyad.solvers.tucker.hosvd import Projection, mode_order, only, relative_error
+from polyad.solvers.tucker.hosvd import Projection, corner, mode_order, only, relative_error
 
 
 def truncate_within(data: Dense, max_error: float) -> Projection:
@@ -43,7 +43,7 @@ def _truncate(data: Dense, allowed: float) -> Projection:
         bases[mode], data = _keep(data, mode, vectors, rank)
     sizes = tuple(basis.shape[2] for basis in bases if basis is not None)
     cheapest = np.unravel_index(read(_cheapest(data, left, sizes)), data.shape)
-    return _trim(Projection(data, tuple(bases)), tuple(int(last) + 1 for last in cheapest))
+    return corner(Projection(data, tuple(bases)), tuple(int(last) + 1 for last in cheapest))
 
 
 @compiled
@@ -64,9 +64,9 @@ def _keep(data: Dense, mode: int, vectors: Array, rank: int) -> tuple[Array, Den
 
 
 @compiled
-def _cheapest(core: Dense, allowed: Array, sizes: tuple[int, ...]) -> Array:
-    """The flat index of the last cell of the smallest corner that cuts off at most `allowed`."""
-    xp, order = namespace(core.energy), len(sizes)
+def corner_errors(core: Dense) -> Array:
+    """``(batch, *shape)``: the share of ‖x‖² outside the corner that ends at each cell."""
+    xp, order = namespace(core.energy), len(core.axes)
     batch = (slice(None), *[None] * order)
     squares = xp.abs(core.in_mode_order()) ** 2 / (core.energy + precision(core.energy).tiny)[batch]
     # A corner cuts off all that is past it along an axis and within it along the earlier ones.
@@ -78,21 +78,20 @@ def _cheapest(core: Dense, allowed: Array, sizes: tuple[int, ...]) -> Array:
         cut.append(xp.concat([past, xp.zeros_like(section(slices, axis, slice(0, 1)))], axis=axis))
         if later:
             squares = xp.cumulative_sum(squares, axis=axis)
-    place = Placement.of(core.energy)
-    allowed = xp.asarray(allowed, device=place.device)
-    fits = xp.all(total(cut) <= xp.where(allowed > 0, allowed, 0.0)[batch], axis=0)
-    counts = (xp.arange(1, r + 1, dtype=squares.dtype, device=place.device) for r in core.shape)
-    ranks = [xp.reshape(r, (-1, *[1] * (order - 1 - mode))) for mode, r in enumerate(counts)]
-    parameters = product(ranks) + total(r * size for r, size in zip(ranks, sizes, strict=True))
-    return xp.argmin(xp.where(fits, parameters, xp.inf))
+    return total(cut)
 
 
 @compiled
-def _trim(model: Projection, ranks: tuple[int, ...]) -> Projection:
-    core, bases = model
-    values = core.values[(slice(None), *(slice(0, rank) for rank in core.by_axis(ranks)))]
-    kept = tuple(b if b is None else b[:, :r, :] for b, r in zip(bases, ranks, strict=True))
-    return Projection(core._replace(values=values), kept)
+def _cheapest(core: Dense, allowed: Array, sizes: tuple[int, ...]) -> Array:
+    """The flat index of the last cell of the smallest corner that cuts off at most `allowed`."""
+    xp, order, place = namespace(core.energy), len(sizes), Placement.of(core.energy)
+    batch = (slice(None), *[None] * order)
+    allowed = xp.asarray(allowed, device=place.device)
+    fits = xp.all(corner_errors(core) <= xp.where(allowed > 0, allowed, 0.0)[batch], axis=0)
+    counts = (xp.arange(1, r + 1, dtype=core.energy.dtype, device=place.device) for r in core.shape)
+    ranks = [xp.reshape(r, (-1, *[1] * (order - 1 - mode))) for mode, r in enumerate(counts)]
+    parameters = product(ranks) + total(r * size for r, size in zip(ranks, sizes, strict=True))
+    return xp.argmin(xp.where(fits, parameters, xp.inf))
 
 
 def _tails(values: Array, axis: int) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, compiled
+from polyad.backend import Array, backend_of, compiled
 from polyad.data.dense import Dense
 from polyad.kernels.arrays import gaussian
 from polyad.kernels.norm import row_phases, squared_norm
@@ -72,6 +72,17 @@ def truncate(data: Dense, ranks: Ranks, sketch: Sketch | None = None) -> Project
         bases[mode] = vectors / row_phases(vectors)  # the same on every backend
         source = data = data.project(only(mode, bases[mode], len(ranks)))
     return Projection(data.noting_loss() if any(ranks) else data, tuple(bases))
+
+
+@compiled
+def corner(model: Projection, ranks: tuple[int, ...]) -> Projection:
+    """The projection on the first `ranks` rows of each basis. A mode with no basis stays whole."""
+    core, bases = model
+    cuts = [slice(None) if b is None else slice(0, r) for b, r in zip(bases, ranks, strict=True)]
+    values = core.values[(slice(None), *core.by_axis(cuts))]
+    core = core._replace(values=backend_of(values).contiguous(values))
+    kept = tuple(b if b is None else b[:, cut, :] for b, cut in zip(bases, cuts, strict=True))
+    return Projection(core.noting_loss(), kept)
 
 
 def ranks_of(bases: Sequence[Array | None]) -> Ranks:

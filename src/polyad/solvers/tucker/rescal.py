@@ -10,9 +10,8 @@ from polyad.kernels.norm import inner, row_phases, squared_norm
 from polyad.kernels.products import unfolded
 from polyad.kernels.solve import row_gram, solve_square
 from polyad.kernels.svd import svd
-from polyad.solvers.batch import take_starts
 from polyad.solvers.loop import Run, Settings, iterate
-from polyad.solvers.outcome import Outcome, best_starts, outcome, true_errors
+from polyad.solvers.outcome import Outcome, true_errors, winners
 from polyad.solvers.stopping import Report
 from polyad.solvers.tucker.core import CoreFit, improved_core
 from polyad.solvers.tucker.hosvd import Projection
@@ -43,9 +42,8 @@ class State(NamedTuple):
 def fit_rescal(problem: Problem, entities: Array, settings: Settings) -> tuple[Projection, Outcome]:
     """The best fit from starts ``(starts, rank, size)``, with orthonormal entities."""
     run = iterate(_step, problem, Run.new(_begin(problem, entities), entities), settings)
-    errors = read(_measure(problem, run.state))
-    rows = best_starts(run, errors, settings.rule)
-    return _orthonormal(take_starts(run.state, rows)), outcome(run, errors, rows)
+    best, outcome = winners(run, read(_measure(problem, run.state)), settings.rule)
+    return _orthonormal(best), outcome
 
 
 @compiled

@@ -8,9 +8,9 @@ from polyad.backend import compiled, first_array, map_arrays, namespace, read
 from polyad.data.dense import Dense
 from polyad.kernels.arrays import full, gaussian
 from polyad.kernels.svd import orthonormal_rows
-from polyad.solvers.batch import for_each_start, for_each_tensor, side_by_side, take_starts
+from polyad.solvers.batch import for_each_start, for_each_tensor, side_by_side
 from polyad.solvers.loop import Run, Settings, iterate
-from polyad.solvers.outcome import Outcome, best_starts, outcome
+from polyad.solvers.outcome import Outcome, winners
 from polyad.solvers.tucker import als, hooi
 from polyad.solvers.tucker.hosvd import (
     Bases,
@@ -60,9 +60,8 @@ def fit_hooi(
     state = _starts(data, cut, init, starts, rng)
     data = for_each_start(data, starts)
     run = iterate(hooi.sweep, data, Run.new(state, state.core.values), settings, stride=None)
-    errors = read(relative_error(data, run.state))
-    rows = best_starts(run, errors, settings.rule)
-    return canonical(take_starts(run.state, rows), ranks), outcome(run, errors, rows)
+    best, outcome = winners(run, read(relative_error(data, run.state)), settings.rule)
+    return canonical(best, ranks), outcome
 
 
 def fit_als(
@@ -84,8 +83,8 @@ def fit_als(
     state = als.begin(problem, first)
     run = iterate(als.sweep, problem, Run.new(state, state.boost), settings, stride=2)
     errors = read(als.measured_errors(problem.data, run.state.model))
-    rows = best_starts(run, errors, settings.rule)
-    return als.tidied(take_starts(run.state.model, rows), problem.modes), outcome(run, errors, rows)
+    best, outcome = winners(run, errors, settings.rule)
+    return als.tidied(best.model, problem.modes), outcome
 
 
 def count_starts(problem: als.Problem, init: str | Bases) -> int:
@@ -126,9 +125,10 @@ def _starts(
 
     kinds = []
     if isinstance(init, tuple):  # a factor that is not given is random
+        lacking = any(rank and basis is None for basis, rank in zip(init, ranks, strict=True))
         given = tuple(
             rank and (n if b is None else b)
-            for b, n, rank in zip(init, noise(1), ranks, strict=True)
+            for b, n, rank in zip(init, noise(1) if lacking else init, ranks, strict=True)
         )
         kinds.append(_from_bases(data, given, orthonormal))
     elif init != "random":
