@@ -37,8 +37,13 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests and print the parity matrix."""
     session.install("-e", ".[all]", *group("test"))
-    one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    session.run("pytest", "-n", "auto", "--dist", "loadgroup", *session.posargs, env=one_thread)
+    quick = {
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        # Tensors here are tiny, so JAX spends its time optimising code that hardly runs.
+        "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
+    }
+    session.run("pytest", "-n", "auto", "--dist", "loadgroup", *session.posargs, env=quick)
 
 
 @nox.session(reuse_venv=False)

@@ -13,6 +13,7 @@ from benchmarks.peers import (
     tensorly_hals,
     tensorly_masked,
     tensorly_tucker,
+    tensorly_tucker_grid,
 )
 
 SWEEPS = 12
@@ -88,6 +89,20 @@ CASES = [
         over_ranks(cp, range(1, 6), starts=5),
         {"TensorLy tuned": over_ranks(tensorly_cp, range(1, 6), runs=5, **TUNED)},
         15,
+    ),
+    Case(
+        "select_rank amino, against the fits alone",
+        amino,
+        lambda x, seed: [[model] for model in polyad.select_rank(x, seed=seed).models.values()],
+        {"TensorLy tuned": over_ranks(tensorly_cp, range(1, 6), runs=5, **TUNED)},
+        10,
+    ),
+    Case(
+        "select_tucker_ranks tongue",
+        data.tongue,
+        lambda x, seed: polyad.select_tucker_ranks(x, 0.05, seed=seed).model,
+        {"TensorLy tuned, in a loop": tensorly_tucker_grid(0.05)},
+        10,
     ),
     to_solution("cp amino rank 3", amino, 3, 2),
     Case(

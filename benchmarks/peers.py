@@ -2,10 +2,13 @@
 
 import contextlib
 import io
+import itertools
+import math
 from importlib import import_module
 
 import numpy as np
 import tensorly.decomposition as tensorly
+from tensorly import norm
 
 from polyad.backend import namespace
 
@@ -34,6 +37,21 @@ def tensorly_hals(rank, **options):
 
 def tensorly_tucker(ranks, **options):
     return lambda x, seed: tensorly.tucker(x, list(ranks), random_state=seed, **options)
+
+
+def tensorly_tucker_grid(max_error):
+    """Fit every feasible choice of ranks, and keep the smallest that is good enough."""
+
+    def solve(x, seed):
+        good = []
+        for ranks in itertools.product(*(range(1, size + 1) for size in x.shape)):
+            if max(ranks) ** 2 <= math.prod(ranks):
+                model = tensorly_tucker(ranks, init="random")(x, seed)
+                if norm(model.to_tensor() - x) <= max_error * norm(x):
+                    good.append((math.prod(ranks) + np.dot(ranks, x.shape), model))
+        return min(good, key=lambda entry: entry[0])[1]
+
+    return solve
 
 
 class Pyttb:

@@ -49,6 +49,21 @@ def random_planted_problem(seed):
     return x, rank, np.linalg.norm(x - signal) / np.linalg.norm(x)
 
 
+def planted_for_selection(seed):
+    """A tensor and its rank. Even seeds are the hardest: cosines of 0.7 and noise of 0.3."""
+    rng = np.random.default_rng(seed)
+    rank, shape = int(rng.integers(2, 9)), rng.integers(15, 45, size=3)
+    cosine, level = np.multiply((0.7, 0.3), rng.random(2) if seed % 2 else 1)
+    return planted(shape, rank, cosine, level, seed), rank
+
+
+def gaussian_images():
+    """Three slices of CP rank 4: a broad bump, two separate ones, and a sharp one."""
+    centres, widths = np.array([[0, -2, 2, 1], [0, -2, 2, -1]]), np.array([3, 1, 1, 0.6])
+    bumps = np.exp(-(((np.linspace(-5, 5, 100)[:, None, None] - centres) / widths) ** 2))
+    return from_factors([np.eye(3)[:, [0, 1, 1, 2]], bumps[:, 0], bumps[:, 1]])
+
+
 def mostly_missing():
     x = planted((120, 110, 100), 6, 0.5, 0.05)
     return np.where(np.random.default_rng(1).random(x.shape) < 0.7, np.nan, x)

@@ -1,11 +1,14 @@
 """`polyad.cp`."""
 
+import inspect
 import math
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, compiled, is_traced, read, untraced
+from polyad.backend import Array, compiled, detached, is_array, is_traced, read, untraced
 from polyad.data import Compressed, Weighted
 from polyad.inputs import options
 from polyad.inputs.constraints import by_mode, check_orthogonal, in_units
@@ -18,13 +21,14 @@ from polyad.models.cp import CP
 from polyad.models.info import Info, plain_error, warn_unless_converged
 from polyad.solvers.cp.als import Problem
 from polyad.solvers.cp.components import Factors, canonical
-from polyad.solvers.cp.descent import fit_from
+from polyad.solvers.cp.descent import Field, Fit, fit_from
 from polyad.solvers.cp.scores import fit_weights
 from polyad.solvers.cp.starts import draw, given_starts, mixed_starts, random_starts
 from polyad.solvers.cp.strategy import MAX_ITER, TOL, fit_auto
 from polyad.solvers.gradients.cp import cp_backward
 from polyad.solvers.loop import Settings
-from polyad.solvers.outcome import Outcome
+from polyad.solvers.tucker.hosvd import Projection
+from polyad.solvers.updates.constraint import Constraint, Constraints
 
 
 @untraced
@@ -100,63 +104,109 @@ def cp(
     array([[0.6],
            [0.8]])
     """
-    rank, count = options.whole_number(rank, "rank"), options.start_count(starts)
-    tol, max_iter = TOL if tol is None else tol, MAX_ITER if max_iter is None else max_iter
+    rank = options.whole_number(rank, "rank")
     with (
         opened(x, batch_dims, mask, cell_weights, differentiable=True) as tensor,
-        options.loop_settings("CP", tensor.data, tol, max_iter, progress) as settings,
+        planned(tensor, constraints, fixed, init, starts, tol, max_iter, seed, progress) as plan,
     ):
-        modes = by_mode(tensor, constraints, fixed)
-        problem = Problem(tensor.data, in_units(modes, tensor))
-        check_orthogonal(modes, tensor.data.shape, rank)
-        name, rng = named_start(init, modes), options.generator(seed)
-        _check_memory(tensor, rank, count or (3 if name == "auto" else 1))
-        tensor.warn_of_empty_slices(problem.constraints.free_modes)
-        start = name or cp_parts(init, tensor, rank, modes)
-        given = () if isinstance(start, str) else start[1]
-        if problem.constraints.free_modes:
-            rows, outcome = _fit(problem, rank, start, count, rng, settings)
-            model = compiled(canonical)(rows, modes, given)
-            weights, factors = tensor.differentiable(model, cp_backward, rows, modes, given)
-        else:
-            weights, rows, outcome = fit_weights(problem, given)
-            weights, factors = tensor.differentiable(
-                (weights, given), cp_backward, rows, modes, given
-            )
-        error = plain_error(tensor, problem.constraints.units is not None, "cp_residual", rows)
-        weights, factors = _for_user(weights, factors, tensor.units)
-        info = Info.of(outcome, tensor.units.batch_shape, error)
-    warn_unless_converged(info, stops_early=tol > 0)
-    asked = modes if problem.constraints.any else None
-    if asked:
-        _warn_of_dead_components(weights, info)
-    return CP._of(
-        weights=weights, factors=factors, info=info, labels=tensor.labels, constraints=asked
+        model, _ = fit_cp(tensor, rank, plan)
+    assert model.info is not None
+    warn_unless_converged(model.info, stops_early=plan.settings.rule.tol > 0)
+    if model.constraints:
+        _warn_of_dead_components(model.weights, model.info)
+    return model
+
+
+class Plan(NamedTuple):
+    """What is asked of a CP fit, apart from its data and rank."""
+
+    modes: tuple[Constraint, ...]
+    init: Any
+    starts: int | None
+    rng: np.random.Generator
+    settings: Settings
+
+
+@contextmanager
+def planned(
+    tensor: Tensor,
+    constraints: Any = None,
+    fixed: Any = (),
+    init: Any = "auto",
+    starts: int | str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+    seed: int | np.random.Generator | None = 0,
+    progress: bool | None = None,
+) -> Iterator[Plan]:
+    """Check `cp`'s options against the data."""
+    tol, max_iter = TOL if tol is None else tol, MAX_ITER if max_iter is None else max_iter
+    modes, count = by_mode(tensor, constraints, fixed), options.start_count(starts)
+    with options.loop_settings("CP", tensor.data, tol, max_iter, progress) as settings:
+        tensor.warn_of_empty_slices(Constraints(modes).free_modes)
+        yield Plan(modes, init, count, options.generator(seed), settings)
+
+
+@contextmanager
+def opened_and_planned(
+    x: Any, mask: Any = None, cell_weights: Any = None, **asked: Any
+) -> Iterator[tuple[Tensor, Plan]]:
+    """One tensor and `cp`'s options, for the functions that pass them on."""
+    known = ["mask", "cell_weights", *list(inspect.signature(planned).parameters)[1:]]
+    for name in asked:
+        options.one_of(name, "An option for the fit", known)
+    x = detached(x) if is_array(x) else x
+    with opened(x, 0, mask, cell_weights) as tensor, planned(tensor, **asked) as plan:
+        yield tensor, plan
+
+
+def fit_cp(
+    tensor: Tensor, rank: int, plan: Plan, shared: Projection | None = None
+) -> tuple[CP, Field | None]:
+    """The user's model, with no warnings, and where all its starts ended."""
+    modes, name = plan.modes, named_start(plan.init, plan.modes)
+    problem = Problem(tensor.data, in_units(modes, tensor))
+    check_rank(tensor, rank, plan)
+    start = name or cp_parts(plan.init, tensor, rank, modes)
+    given, field = () if isinstance(start, str) else start[1], None
+    if problem.constraints.free_modes:
+        rows, outcome, field = _fit(problem, rank, plan._replace(init=start), shared)
+        arrays = compiled(canonical)(rows, modes, given)
+    else:
+        weights, rows, outcome = fit_weights(problem, given)
+        arrays = weights, given
+    arrays = tensor.differentiable(arrays, cp_backward, rows, modes, given)
+    error = plain_error(tensor, problem.constraints.units is not None, "cp_residual", rows)
+    weights, factors = _for_user(*arrays, tensor.units)
+    model = CP._of(
+        weights=weights,
+        factors=factors,
+        info=Info.of(outcome, tensor.units.batch_shape, error),
+        labels=tensor.labels,
+        constraints=modes if problem.constraints.any else None,
     )
+    return model, field
 
 
-def _fit(
-    problem: Problem,
-    rank: int,
-    init: str | tuple[Array, Factors],
-    starts: int | None,
-    rng: np.random.Generator,
-    settings: Settings,
-) -> tuple[Factors, Outcome]:
+def _fit(problem: Problem, rank: int, plan: Plan, shared: Projection | None) -> Fit:
     assert not isinstance(problem.data, Compressed)
+    _, init, starts, rng, settings = plan
     if isinstance(init, str) and init == "auto":
-        return fit_auto(problem, rank, starts, rng, settings)
+        return fit_auto(problem, rank, starts, rng, settings, shared)
     data = problem.data.proxy()
     noise = draw(data, rank, starts or 1, rng)
     if isinstance(init, tuple):
-        first = given_starts(data, *init, noise, problem.constraints)
+        first = given_starts(data, init[0], init[1], noise, problem.constraints)
     else:
         first = random_starts(data, noise) if init == "random" else mixed_starts(data, noise, 0)
     return fit_from(problem, first, settings)
 
 
-def _check_memory(tensor: Tensor, rank: int, starts: int) -> None:
+def check_rank(tensor: Tensor, rank: int, plan: Plan) -> None:
+    """Refuse a rank that the constraints, or the machine's memory, have no room for."""
     data, shape = tensor.data, tensor.data.shape
+    check_orthogonal(plan.modes, shape, rank)
+    starts = plan.starts or (3 if named_start(plan.init) == "auto" else 1)
     grams = len(shape) + 4 + (3 * max(shape) if isinstance(data, Weighted) else 0)
     per_component = 4 * sum(shape) + grams * rank + math.prod(shape) ** 0.5
     numbers = data.energy.shape[0] * starts * rank * per_component

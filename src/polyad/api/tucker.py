@@ -80,7 +80,7 @@ def hosvd(
             )
             model, outcome = fit_hosvd(data, checked)
         arrays = tensor.differentiable((model.core.values, model.bases), hosvd_backward, model)
-        return _wrap(tensor, model, arrays, outcome)
+        return wrapped(tensor, model, outcome, arrays)
 
 
 @untraced
@@ -175,8 +175,7 @@ def tucker(
         solution, outcome = fit
         arrays = solution.core.values, solution.bases
         arrays = tensor.differentiable(arrays, tucker_backward, solution, constrained)
-        model = _wrap(tensor, solution, arrays, outcome, modes if constrained else None)
-    assert model.info is not None
+        model = wrapped(tensor, solution, outcome, arrays, modes if constrained else None)
     warn_unless_converged(model.info, stops_early=tol > 0)
     return model
 
@@ -217,14 +216,15 @@ def _differentiable_within(
     return model, outcome
 
 
-def _wrap(
+def wrapped(
     tensor: Tensor,
     model: Projection,
-    arrays: tuple[Array, Bases],
     outcome: Outcome,
+    arrays: tuple[Array, Bases] | None = None,
     modes: tuple[Constraint, ...] | None = None,
 ) -> Tucker:
     """The user's model. `arrays` are those of `model`, with any gradient attached."""
+    arrays = arrays or (model.core.values, model.bases)
     core, factors = _for_user(
         Projection(model.core._replace(values=arrays[0]), arrays[1]), tensor.units
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polyad.backend import Array, compiled, namespace
-from polyad.inputs.options import real_number
+from polyad.inputs.options import mode_indexes, real_number
 from polyad.inputs.tensor import Tensor, Units
 from polyad.kernels.arrays import precision
 from polyad.solvers.updates.constraint import FREE, Constraint, Constraints
@@ -48,8 +48,7 @@ def by_mode(
 ) -> tuple[Constraint, ...]:
     """What is asked of each mode. A request for all modes skips fixed and untouched ones."""
     order = len(tensor.data.shape)
-    fixed = [fixed] if isinstance(fixed, str) or not hasattr(fixed, "__iter__") else fixed
-    held = {tensor.mode(mode, "fixed mode") for mode in fixed if mode is not None}
+    held = mode_indexes(fixed, order, "fixed mode", tensor.names)
     skipped = held | set(untouched or ())
     requests: dict[int, list[Any]] = {mode: [] for mode in range(order)}
     if not isinstance(constraints, Mapping):

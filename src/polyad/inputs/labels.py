@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import Array, backend_of
+from polyad.inputs import extras
 from polyad.inputs.memory import check_memory
 
 
@@ -19,9 +20,27 @@ class Labels:
     names: tuple[Any, ...]
     indexes: tuple[Any, ...]
 
+    @classmethod
+    def numbered(cls, shape: Sequence[int]) -> "Labels":
+        """Labels for a tensor that has none."""
+        names, index = (
+            tuple(f"mode {mode}" for mode in range(len(shape))),
+            extras.pandas().RangeIndex,
+        )
+        return cls(names, tuple(index(n, name=name) for n, name in zip(shape, names, strict=True)))
+
     def describe(self, axis: int, entries: np.ndarray) -> str:
         """Some entries of an axis, for a message."""
         return f"{self.indexes[axis][entries].tolist()} of mode {self.names[axis]!r}"
+
+    def axis(self, axis: int) -> tuple[Any, Any]:
+        """The index and the name of an axis."""
+        return self.indexes[axis], self.names[axis]
+
+    def taken(self, axis: int, entries: np.ndarray) -> "Labels":
+        """The labels with only some entries of an axis."""
+        indexes = (index[entries] if a == axis else index for a, index in enumerate(self.indexes))
+        return Labels(self.names, tuple(indexes))
 
     def frame(self, axis: int, values: np.ndarray) -> Any:
         """A factor as a DataFrame, with a row for each coordinate."""
@@ -89,6 +108,41 @@ def rearranged(
         range(len(own.names)), key=lambda position: labels.names.index(own.names[position])
     )
     return values.transpose(order).reshape(shape), Labels(labels.names, tuple(indexes))
+
+
+def rearranged_with(
+    x: Any,
+    labels: Labels | None,
+    name: str,
+    mask: Any,
+    cell_weights: Any,
+    free_axes: Sequence[int] = (),
+) -> tuple[Any, Labels | None, tuple[Any, Any]]:
+    """`aligned`, and the mask and weights. Bare ones are laid out like `x`, and move as it does."""
+    x, own = strip(x)
+
+    def moved(cells: Any, name: str) -> Any:
+        if own is None or labels is None or cells is None or strip(cells)[1] is not None:
+            return cells
+        return rearranged(np.broadcast_to(cells, x.shape), own, labels, name, free_axes)[0]
+
+    cells = moved(mask, "mask"), moved(cell_weights, "cell_weights")
+    return *rearranged(x, own, labels, name, free_axes), cells
+
+
+def labels_of_factors(factors: Sequence[Any]) -> Labels | None:
+    """The labels of factors that are all DataFrames, as TLViz makes them."""
+    if not factors or not all(_is(factor, "pandas", "DataFrame") for factor in factors):
+        return None
+    names = tuple(factor.index.name for factor in factors)
+    if None in names or len(set(names)) < len(names):
+        return None
+    return Labels(names, tuple(factor.index for factor in factors))
+
+
+def by_entry(values: np.ndarray, labels: Labels | None, axis: int, name: str) -> Any:
+    """A value for each entry of an axis: bare, or with labels a Series."""
+    return values if labels is None else labels.frame(axis, values[:, None])[0].rename(name)
 
 
 def matched_factors(

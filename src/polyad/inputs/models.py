@@ -33,6 +33,8 @@ def named_start(init: Any, modes: Sequence[Constraint] = ()) -> str | None:
 
 def parts(model: Any, name: str) -> tuple[Any, list[Any]]:
     """The weights or core of a model, and its factors."""
+    if hasattr(model, "factor_matrices"):  # pyttb
+        return model.core.data if hasattr(model, "core") else model.weights, model.factor_matrices
     try:
         head, factors = model
         return head, list(factors)

@@ -1,5 +1,6 @@
 """Checking ranks, modes and the options of a fit."""
 
+import itertools
 import math
 import numbers
 import operator
@@ -51,8 +52,40 @@ def mode_index(mode: Any, order: int, name: str = "mode", names: Sequence[Any] =
     return index % order
 
 
-def tucker_ranks(ranks: Any, shape: Sequence[int], names: Sequence[Any] = ()) -> Ranks:
-    """A rank for each mode, or None for one that is left untouched."""
+def mode_indexes(modes: Any, order: int, name: str, names: Sequence[Any] = ()) -> set[int]:
+    """One mode, several, or None for none."""
+    modes = [modes] if isinstance(modes, str) or not hasattr(modes, "__iter__") else modes
+    return {mode_index(mode, order, name, names) for mode in modes if mode is not None}
+
+
+def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
+    """`value`, if it is among `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def two_of(values: Any, name: str) -> tuple[Any, Any]:
+    """A pair of different things."""
+    if not isinstance(values, tuple | list) or len(values) != 2 or values[0] == values[1]:
+        raise ValueError(f"{name} must be two different ones, such as (0, 1), not {values!r}.")
+    return values[0], values[1]
+
+
+def fraction(value: Any, name: str) -> float:
+    """`value` as a float strictly between 0 and 1."""
+    if not 0 < (share := real_number(value, name)) < 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
+    return share
+
+
+def tucker_ranks(
+    ranks: Any, shape: Sequence[int], names: Sequence[Any] = (), capped: bool = False
+) -> Ranks:
+    """A rank for each mode, or None for one that is left untouched.
+
+    Where ranks are only limits, they are `capped` by the caller, and may pass their modes' sizes.
+    """
     if isinstance(ranks, Mapping):
         given = {mode_index(mode, len(shape), names=names): rank for mode, rank in ranks.items()}
         if len(given) < len(ranks):
@@ -70,12 +103,22 @@ def tucker_ranks(ranks: Any, shape: Sequence[int], names: Sequence[Any] = ()) ->
         for mode, rank in enumerate(ranks)
     )
     for mode, (rank, size) in enumerate(zip(checked, shape, strict=True)):
-        if rank is not None and rank > size:
+        if rank is not None and rank > size and not capped:
             raise ValueError(
                 f"ranks asks for {rank} components of mode {names[mode] if names else mode!r}, "
                 f"which has size {size}. Use at most {size}."
             )
     return checked
+
+
+def rank_list(ranks: Any) -> list[int]:
+    """Distinct ranks in rising order."""
+    if isinstance(ranks, str) or not hasattr(ranks, "__iter__"):
+        raise TypeError(f"ranks must list the ranks to try, such as range(1, 6), not {ranks!r}.")
+    listed = [whole_number(rank, "Each of ranks") for rank in itertools.islice(ranks, 1001)]
+    if not 0 < len(listed) <= 1000:
+        raise ValueError("ranks must list from 1 to 1,000 ranks to try, such as range(1, 6).")
+    return sorted(set(listed))
 
 
 def error_bound(max_error: Any) -> float:

@@ -1,5 +1,6 @@
 """From the user's tensor to a kind of data."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -90,6 +91,29 @@ class Tensor(NamedTuple):
         """A mode that is given by number or by name."""
         return mode_index(mode, len(self.data.shape), name, self.names)
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether every cell is observed, and all count alike."""
+        return not isinstance(self.data, Weighted)
+
+    def scale(self) -> float:
+        """What the values of a single tensor were divided by."""
+        return 1.0 if self.units.scale is None else float(read(self.units.scale)[0])
+
+    def norm(self) -> float:
+        """‖x‖ of a single tensor, in the user's units."""
+        return math.sqrt(read(self.data.energy)[0]) * self.scale()
+
+    def cells(self) -> int:
+        """How many cells of a single tensor are observed."""
+        if isinstance(self.data, Weighted):
+            return int(self.observed_cells(0).sum())
+        return math.prod(self.data.shape)
+
+    def in_numpy(self) -> np.ndarray:
+        """A single tensor as the user gave it, with NaN for missing cells."""
+        return np.asarray(read(_with_holes(self.data, self.units)))
+
     def complete(self, who: str, instead: str) -> Dense:
         """The data, for a method that needs every cell."""
         if not isinstance(self.data, Dense):
@@ -131,6 +155,16 @@ def _observed_cells(data: Weighted, mode: int) -> Array:
     xp, seen = namespace(data.energy), data.weights.values != 0
     others = tuple(axis for axis in range(1, seen.ndim) if axis != data.weights.axes[mode] + 1)
     return xp.count_nonzero(seen, axis=others)
+
+
+@compiled
+def _with_holes(data: Observed, units: Units) -> Array:
+    xp, dense = namespace(data.energy), data.target
+    if isinstance(data, Weighted):
+        dense = dense._replace(
+            values=xp.where(data.weights.values != 0, data.bare_values(), xp.nan)
+        )
+    return units.restored(dense.in_mode_order())[0, ...]
 
 
 @contextmanager
@@ -193,10 +227,10 @@ def _as_data(
         raise ValueError("x holds infinite values. Replace them with NaN to treat them as missing.")
     if weights is not None:
         weights, weight_scale = normalised(weights)
-        return weighted(values, weights, axes), scale, weight_scale
+        return weighted(values, weights, axes, energy), scale, weight_scale
     if seen is None or cells.known(xp.all(seen)):
         return Dense(values, axes, energy), scale, None
-    return weighted(values, seen, axes), scale, None
+    return weighted(values, seen, axes, energy), scale, None
 
 
 def _check_shape(shape: tuple[int, ...], batch_dims: int) -> None:

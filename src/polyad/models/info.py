@@ -13,6 +13,15 @@ from polyad.solvers.outcome import Outcome
 from polyad.solvers.stopping import Status
 
 _STATUS_NAMES = np.array(["max_iter", "converged", "diverging", "max_iter"])
+_DIVERGING = (
+    "Components are diverging: they cancel each other, or grow where no cell is observed. "
+    "The data may have no best model of this rank. The error is true, but do not interpret those "
+    "components. Try a lower rank, constraints='nonnegative' or a Ridge penalty."
+)
+_UNFINISHED = (
+    "The fit stopped at max_iter={} before converging. "
+    "Try a higher max_iter, a larger tol or a lower rank, or continue with init=model."
+)
 
 
 class ConvergenceWarning(UserWarning):
@@ -59,6 +68,20 @@ class Info:
         """``"converged"``, ``"max_iter"`` or ``"diverging"``."""
         names = _STATUS_NAMES[np.asarray(self.code)]
         return names if names.ndim else str(names)
+
+    def problem(self, stops_early: bool = True) -> str | None:
+        """What went wrong and what to try, if anything did."""
+        if not isinstance(self.code, int | np.ndarray):
+            return None  # traced
+        statuses = np.ravel(self.status)
+        if "diverging" in statuses:
+            status, message = "diverging", _DIVERGING
+        elif "max_iter" in statuses and stops_early:
+            status, message = "max_iter", _UNFINISHED.format(np.max(self.iterations))
+        else:
+            return None
+        share = f" This concerns {np.sum(statuses == status)} of the {len(statuses)} tensors."
+        return message + share * (len(statuses) > 1)
 
     def __repr__(self) -> str:
         shown = ("relative_error", "iterations", "status")
@@ -108,27 +131,7 @@ def _plain_error(data: Observed, residual: str, model: tuple[Any, ...]) -> Array
     return data.relative(getattr(data, residual)(*model))
 
 
-def warn_unless_converged(info: Info, stops_early: bool) -> None:
+def warn_unless_converged(info: Info | None, stops_early: bool) -> None:
     """Give one warning, at the user's call, that names what to try."""
-    if not isinstance(info.code, int | np.ndarray):
-        return  # traced
-    statuses = np.ravel(info.status)
-    if "diverging" in statuses:
-        status = "diverging"
-        message = (
-            "Components are diverging: they cancel each other, or grow where no cell is observed. "
-            "The data may have no best model of this rank. The error is true, but do not "
-            "interpret those components. "
-            "Try a lower rank, constraints='nonnegative' or a Ridge penalty."
-        )
-    elif "max_iter" in statuses and stops_early:
-        status = "max_iter"
-        message = (
-            f"The fit stopped at max_iter={np.max(info.iterations)} before converging. "
-            "Try a higher max_iter, a larger tol or a lower rank, or continue with init=model."
-        )
-    else:
-        return
-    if len(statuses) > 1:
-        message += f" This concerns {np.sum(statuses == status)} of the {len(statuses)} tensors."
-    warn(message, ConvergenceWarning)
+    if info and (problem := info.problem(stops_early)):
+        warn(problem, ConvergenceWarning)

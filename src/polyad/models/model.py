@@ -1,15 +1,17 @@
 """What all models have in common."""
 
 import dataclasses
+import html
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from polyad.backend import Array, Placement, backend_of, first_array, map_arrays
+from polyad.backend import Array, Placement, backend_of, first_array, map_arrays, read
 from polyad.inputs.arrays import send_host_data
 from polyad.inputs.labels import Labels
 from polyad.models.info import Info
@@ -49,6 +51,32 @@ class Model(ABC):
     @abstractmethod
     def _size(self) -> str:
         """The rank or ranks, for `repr`."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of `shape` that index separate tensors."""
+        return self.shape[: -len(self.loadings())]
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        """The names of the modes, if the data had any."""
+        return self.labels.names[len(self.batch_shape) :] if self.labels else ()
+
+    def loadings(self) -> Sequence[Array | None]:
+        """For each mode, its factor ``(size, components)``, or None if it has none."""
+        factors: Sequence[Array | None] = self[1]
+        return factors
+
+    def tables(self) -> dict[str, Any]:
+        """Each factor as a DataFrame, under the name of its mode or else ``"mode 0"`` and so on."""
+        if self.batch_shape:
+            raise ValueError("tables() needs the model of one tensor, not of a batch.")
+        labels = self.labels or Labels.numbered(self.shape)
+        return {
+            str(labels.names[mode]): labels.frame(mode, read(factor))
+            for mode, factor in enumerate(self.loadings())
+            if factor is not None
+        }
 
     @property
     def n_parameters(self) -> int:
@@ -94,6 +122,29 @@ class Model(ABC):
         if self.info is not None and isinstance(self.info.relative_error, float):
             text += f", relative_error={self.info.relative_error:.4g}, status={self.info.status!r}"
         return f"{type(self).__name__}({text})"
+
+    def summary(self) -> dict[str, str]:
+        """The model in a few facts, as notebooks and reports show it."""
+        sizes = zip(
+            self.labels.names if self.labels else itertools.repeat(""), self.shape, strict=False
+        )
+        facts = {
+            "model": f"{type(self).__name__}, {self._size()}",
+            "shape": " × ".join(f"{size} ({name})" if name else str(size) for name, size in sizes),
+            "parameters": f"{self.n_parameters:,} ({self.compression_ratio:.3g} cells each)",
+        }
+        if self.info is not None and isinstance(self.info.relative_error, float):
+            facts["relative error"] = f"{self.info.relative_error:.4g}"
+            facts["explained variance"] = f"{self.info.explained_variance:.4%}"
+            facts["status"] = f"{self.info.status} after {self.info.iterations} iterations"
+        return facts
+
+    def _repr_html_(self) -> str:
+        rows = (
+            f"<tr><th>{name}</th><td style='text-align: left'>{html.escape(fact)}</td></tr>"
+            for name, fact in self.summary().items()
+        )
+        return f"<table>{''.join(rows)}</table>"
 
     @classmethod
     def _of(cls, **fields: Any) -> Self:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, backend_of, compiled, is_traced, namespace
+from polyad.backend import Array, compiled, is_traced, namespace, read
 from polyad.data import Observed, Weighted
 from polyad.inputs import options
 from polyad.inputs.constraints import check_orthogonal, in_units
-from polyad.inputs.labels import rearranged, strip
+from polyad.inputs.labels import by_entry, rearranged_with
 from polyad.inputs.models import beside
 from polyad.inputs.tensor import Tensor, Units, opened
 from polyad.inputs.warn import warn
@@ -38,18 +38,8 @@ def opened_like(
         mode, order, "mode", model.labels.names[batch_dims:] if model.labels else ()
     )
     axis = batch_dims + mode
-    new, own = strip(new)
-
-    def like_new(cells: Any, name: str) -> Any:
-        """A bare mask is laid out like `new`, and must move as that does."""
-        bare = own is not None and cells is not None and strip(cells)[1] is None
-        if not bare:
-            return cells
-        return rearranged(np.broadcast_to(cells, new.shape), own, model.labels, name, [axis])[0]
-
-    mask, cell_weights = like_new(mask, "mask"), like_new(cell_weights, "cell_weights")
-    new, labels = rearranged(new, own, model.labels, "new", [axis])
-    with opened(new, batch_dims, mask, cell_weights, labels=labels, beside=model[0]) as tensor:
+    new, labels, cells = rearranged_with(new, model.labels, "new", mask, cell_weights, [axis])
+    with opened(new, batch_dims, *cells, labels=labels, beside=model[0]) as tensor:
         shape = (*tensor.units.batch_shape, *tensor.data.shape)
         expected = (*model.shape[:axis], "any", *model.shape[axis + 1 :])
         if (*shape[:axis], "any", *shape[axis + 1 :]) != expected:
@@ -107,9 +97,7 @@ def residual_norms(tensor: Tensor, model: Array, mode: int) -> Any:
     norms = _slice_distances(tensor.data, model, mode, tensor.units)
     if tensor.labels is None or tensor.units.batch_shape:
         return norms
-    return tensor.labels.frame(mode, backend_of(norms).to_host(norms)[:, None])[0].rename(
-        "residual"
-    )
+    return by_entry(read(norms), tensor.labels, mode, "residual")
 
 
 @compiled

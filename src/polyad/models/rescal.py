@@ -1,5 +1,6 @@
 """The RESCAL model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,10 @@ class RESCAL(Model):
     def shape(self) -> tuple[int, ...]:
         """The shape of the tensor that is modelled."""
         return self.entities.shape[0], self.entities.shape[0], self.relations.shape[2]
+
+    def loadings(self) -> Sequence[Array | None]:
+        """The entities for the first two modes, and None for that of the relations."""
+        return self.entities, self.entities, None
 
     def to_tucker(self) -> Tucker:
         """The same model as a Tucker2 with two equal factors."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from polyad.backend import Array, compiled, map_arrays, namespace
 from polyad.inputs.arrays import together
-from polyad.inputs.options import mode_index
+from polyad.inputs.options import mode_indexes
 from polyad.kernels.arrays import conj
 from polyad.kernels.products import mode_products
 from polyad.kernels.svd import singular_values
@@ -117,9 +117,7 @@ class Tucker(Model):
         """
         order, asked = len(self.factors), self.constraints or [FREE] * len(self.factors)
         free = [m for m, f in enumerate(self.factors) if f is not None and asked[m].may_flip]
-        names = self.labels.names[-order:] if self.labels else ()
-        modes = free if modes is None else modes if isinstance(modes, list | tuple) else [modes]
-        chosen = {mode_index(mode, order, names=names) for mode in modes}
+        chosen = mode_indexes(free if modes is None else modes, order, "mode", self.names)
         if held := chosen - set(free):
             raise ValueError(
                 f"Mode {min(held)} is untouched, fixed or constrained: it cannot rotate."

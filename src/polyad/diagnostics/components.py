@@ -1,0 +1,107 @@
+"""What the components of one model are like, and other forms of the same model."""
+
+from typing import Any
+
+import numpy as np
+
+from polyad.backend import Array, compiled, namespace
+from polyad.data import Observed
+from polyad.diagnostics.matching import Components, phases, turned, with_arrays
+from polyad.inputs import extras
+from polyad.inputs.options import mode_index
+from polyad.kernels.arrays import product
+from polyad.kernels.norm import unit_rows
+from polyad.kernels.products import unfolded
+from polyad.models.cp import CP
+from polyad.models.given import Fitted, as_cp, as_model, in_numpy, opened_for
+from polyad.solvers.tucker.hosvd import only
+
+
+def degeneracy(model: Any) -> float:
+    """The lowest congruence between two components: the product of their cosines in all modes.
+
+    Below about −0.85, two components are cancelling each other, and neither means anything.
+    With one component it is 1.
+    """
+    return float(_congruences(Components.of(as_cp(model))).min())
+
+
+def variation(model: Any, x: Any = None, *, mask: Any = None) -> np.ndarray:
+    """Each component's sum of squares, in per cent of the model's, or of that of `x` if given.
+
+    Components overlap, so the shares need not add up to 100. Against `x`, only its observed cells
+    count.
+    """
+    model = as_cp(model)
+    if x is None:
+        components = Components.of(model)
+        weights = components.weights / (components.weights.max() or 1)
+        shares: np.ndarray = 100 * weights**2 / (weights @ _congruences(components) @ weights or 1)
+        return shares
+    with opened_for(model, x, mask) as tensor:
+        return np.asarray(100 * in_numpy(_shares(tensor.data, Fitted.of(model, tensor).rows)))
+
+
+def resolve_signs(model: Any, x: Any, *, absorb: Any = 0, mask: Any = None) -> CP:
+    """The same model, with each column pointing the way that most of the data does.
+
+    This is the rule of Bro, Acar and Kolda (2008). The mode `absorb` takes up the changes.
+    Constrained and fixed modes keep their signs.
+    """
+    model = as_cp(model)
+    with opened_for(model, x, mask) as tensor:
+        absorb, weights = tensor.mode(absorb), in_numpy(model.weights)
+        leans = _leans(tensor.data, Fitted.of(model, tensor).rows)
+    turns = {mode: phases(in_numpy(lean)) for mode, lean in enumerate(leans)}
+    turns[0] = turns[0] * phases(weights)  # that mode's rows had the weights in them
+    return turned(model, turns, np.arange(model.rank), absorb)
+
+
+def move_weights(model: Any, mode: Any = 0) -> CP:
+    """The same model with weights of one, its size held by `mode` and unit columns elsewhere.
+
+    With ``mode=None`` every mode gets an equal share.
+    """
+    model = as_cp(model)
+    (weights, factors), order = Components.of(model), len(model.factors)
+    shares = np.full(order, 1 / order)
+    if mode is not None:
+        shares = np.eye(order)[mode_index(mode, order, names=model.names)]
+    scaled = [factor * weights**share for factor, share in zip(factors, shares, strict=True)]
+    return with_arrays(model, np.ones(model.rank), scaled)
+
+
+def tidy(model: Any) -> Any:
+    """A DataFrame with a row for each loading: its mode, label, component and value."""
+    pd, tables = extras.pandas(), []
+    for name, factor in as_model(model).tables().items():
+        size, rank = factor.shape
+        columns = {
+            "mode": name,
+            "label": np.tile(factor.index.to_flat_index().to_numpy(dtype=object), rank),
+            "component": np.repeat(np.arange(rank), size),
+            "loading": factor.to_numpy().T.ravel(),
+        }
+        tables.append(pd.DataFrame(columns))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _congruences(components: Components) -> Array:
+    return np.real(product(components.cosines(components, range(len(components.factors)))))
+
+
+@compiled
+def _shares(data: Observed, rows: tuple[Array, ...]) -> Array:
+    xp, equations = namespace(rows[0]), next(data.equations(rows, [0]))
+    return data.relative(xp.sum(equations.diagonal() * xp.abs(rows[0]) ** 2, axis=2)[0, :])
+
+
+@compiled
+def _leans(data: Observed, rows: tuple[Array, ...]) -> tuple[Array, ...]:
+    """For each mode and component, the signed squares of the fibres' projections on it."""
+    xp, dense = namespace(rows[0]), data.target
+    projections = (
+        unfolded(dense.project(only(mode, unit_rows(factor), len(rows))).values, dense.axes[mode])
+        for mode, factor in enumerate(rows)
+    )
+    return tuple(xp.sum(each * xp.abs(each), axis=2)[0, :] for each in projections)

@@ -1,0 +1,79 @@
+"""Refitting altered copies of the data, side by side on the batch axis."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from polyad.api.cp import Plan, fit_cp
+from polyad.backend import Array, compiled, namespace
+from polyad.data import Dense, Observed, Weighted
+from polyad.data.weighted import weighted
+from polyad.inputs.labels import matched_factors
+from polyad.inputs.models import named_start, parts
+from polyad.inputs.tensor import Tensor
+from polyad.kernels.arrays import send
+from polyad.kernels.norm import squared_norm
+from polyad.models.cp import CP
+from polyad.solvers.updates.constraint import Constraint
+
+_CELLS = 2**23  # in the copies that are held at one time
+
+
+def groups(count: int, tensor: Tensor) -> Iterator[slice]:
+    """Runs of `count` replicates that fit in memory together."""
+    step = max(1, _CELLS // math.prod(tensor.data.shape))
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
+def refit(data: Observed, tensor: Tensor, rank: int, plan: Plan) -> CP:
+    """A batch of models, one for each copy of `tensor` in `data`."""
+    count = data.energy.shape[0]
+    copies = Tensor(data, tensor.units._replace(batch_shape=(count,)), None)
+    settings = plan.settings._replace(rule=plan.settings.rule._replace(tensors=count))
+    return fit_cp(copies, rank, plan._replace(settings=settings))[0]
+
+
+def of_samples(tensor: Tensor, mode: int, picks: np.ndarray) -> Observed:
+    """Copies that hold the slices ``picks (copies, samples)``, and an empty one for each −1."""
+    like = tensor.data.energy
+    return _picked(tensor.data, mode, send(np.maximum(picks, 0), like), send(picks >= 0, like))
+
+
+def without_labels(plan: Plan, tensor: Tensor) -> Plan:
+    """`plan`, with any starting model put in the data's order once and for all."""
+    if named_start(plan.init):
+        return plan
+    weights, factors = parts(plan.init, "init")
+    fixed = [mode.fixed for mode in plan.modes]
+    return plan._replace(init=(weights, matched_factors(plan.init, factors, tensor.labels, fixed)))
+
+
+def for_other_samples(plan: Plan, tensor: Tensor, mode: int, scores: Any = None) -> Plan:
+    """`plan` for samples in another order and number, so with only their signs constrained."""
+    if plan.modes[mode].fixed:
+        raise ValueError(f"Mode {mode} is fixed, so it cannot be resampled. Choose another mode.")
+    plan, kept = without_labels(plan, tensor), plan.modes[mode]
+    loose = Constraint(nonnegative=kept.nonnegative, l1=kept.l1, ridge=kept.ridge)
+    plan = plan._replace(modes=(*plan.modes[:mode], loose, *plan.modes[mode + 1 :]))
+    if isinstance(plan.init, str):
+        return plan
+    weights, factors = plan.init
+    return plan._replace(init=(weights, [*factors[:mode], scores, *factors[mode + 1 :]]))
+
+
+@compiled
+def _picked(data: Observed, mode: int, picks: Array, present: Array) -> Observed:
+    xp, axes = namespace(picks), data.target.axes
+    axis, order = axes[mode], len(axes)
+    present = present[(slice(None), *[None] * axis, slice(None), *[None] * (order - axis - 1))]
+
+    def copies(values: Array) -> Array:
+        taken = [xp.take(values, picks[k, :], axis=axis + 1) for k in range(picks.shape[0])]
+        return xp.where(present, xp.concat(taken), 0.0)
+
+    if isinstance(data, Weighted):
+        return weighted(copies(data.bare_values()), copies(data.weights.values), axes)
+    values = copies(data.values)
+    return Dense(values, axes, squared_norm(values))

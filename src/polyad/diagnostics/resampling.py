@@ -1,0 +1,118 @@
+"""How much the loadings depend on which samples were drawn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyad.api.cp import planned
+from polyad.diagnostics import replicates as batch
+from polyad.diagnostics.matching import matched
+from polyad.inputs import options
+from polyad.kernels.arrays import precision
+from polyad.models.cp import CP
+from polyad.models.given import as_cp, in_numpy, opened_for
+
+Loadings = list[np.ndarray | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """Confidence bands on a model's factors. Each list has None for the mode of the samples.
+
+    Attributes
+    ----------
+    lower, upper
+        For each mode, ``(size, rank)``, on the scale of the model's factor.
+    replicates
+        For each mode, the refitted factors ``(replicates, size, rank)``, aligned with the model's.
+    """
+
+    lower: Loadings
+    upper: Loadings
+    replicates: Loadings
+    level: float
+
+
+def bootstrap(
+    model: Any,
+    x: Any,
+    mode: Any = 0,
+    *,
+    replicates: int = 200,
+    level: float = 0.95,
+    seed: int | np.random.Generator | None = 0,
+    mask: Any = None,
+    cell_weights: Any = None,
+) -> Bands:
+    """Percentile bands, from refits to samples of `mode` that are drawn with replacement.
+
+    Each refit starts from the model and keeps its constraints.
+    """
+    count, rng = options.whole_number(replicates, "replicates", 2), options.generator(seed)
+    tail = (1 - options.fraction(level, "level")) / 2
+    refits = _refits(
+        as_cp(model), x, mode, mask, cell_weights, lambda n: rng.integers(n, size=(count, n))
+    )
+    lower, upper = (
+        [None if each is None else np.quantile(each, share, axis=0) for each in refits]
+        for share in (tail, 1 - tail)
+    )
+    return Bands(lower, upper, refits, level)
+
+
+def jackknife(
+    model: Any,
+    x: Any,
+    mode: Any = 0,
+    *,
+    level: float = 0.95,
+    mask: Any = None,
+    cell_weights: Any = None,
+) -> Bands:
+    """Student's t bands, from refits that each leave out one sample of `mode`."""
+    from scipy.special import stdtrit
+
+    model, tail = as_cp(model), (1 - options.fraction(level, "level")) / 2
+    refits = _refits(
+        model, x, mode, mask, cell_weights, lambda n: np.arange(1, n) - np.tri(n, n - 1, -1, int)
+    )
+
+    def edge(factor: Any, each: np.ndarray | None, share: float) -> np.ndarray | None:
+        if each is None:
+            return None
+        error = np.sqrt(len(each) - 1) * each.std(axis=0)
+        return np.asarray(in_numpy(factor) + stdtrit(len(each) - 1, share) * error)
+
+    lower, upper = (
+        [edge(factor, each, share) for factor, each in zip(model.factors, refits, strict=True)]
+        for share in (tail, 1 - tail)
+    )
+    return Bands(lower, upper, refits, level)
+
+
+def _refits(
+    model: CP, x: Any, mode: Any, mask: Any, cell_weights: Any, draw: Callable[[int], np.ndarray]
+) -> Loadings:
+    if precision(model.factors[0]).is_complex:
+        raise TypeError("Bands need a real model, and this one is complex.")
+    with opened_for(model, x, mask, cell_weights) as tensor, planned(tensor, tol=1e-7) as plan:
+        mode = tensor.mode(mode)
+        if model.shape[mode] < 3:
+            raise ValueError(f"Mode {mode} has {model.shape[mode]} samples. Bands need at least 3.")
+        picks, scores = draw(model.shape[mode]), in_numpy(model.factors[mode])
+        plan, refits = plan._replace(init=model, modes=model.constraints or plan.modes), []
+        for group in batch.groups(len(picks), tensor):
+            warm = batch.for_other_samples(plan, tensor, mode, scores[picks[group]])
+            fits = batch.refit(
+                batch.of_samples(tensor, mode, picks[group]), tensor, model.rank, warm
+            )
+            weights, factors = in_numpy(fits.weights), map(in_numpy, fits.factors)
+            each = zip(weights, zip(*factors, strict=True), strict=True)
+            refits += [matched(CP._of(weights=w, factors=f), model, mode)[1] for w, f in each]
+    norms = [np.linalg.norm(in_numpy(factor), axis=0) for factor in model.factors]
+    return [
+        None if m == mode else np.stack([refit[m] for refit in refits]) * norm
+        for m, norm in enumerate(norms)
+    ]

@@ -1,0 +1,129 @@
+"""Whether a rank holds up on data that the fit did not see."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyad.api.cp import Plan, opened_and_planned
+from polyad.backend import Array, compiled, namespace
+from polyad.data import Observed, Weighted
+from polyad.data.weighted import weighted
+from polyad.diagnostics import replicates
+from polyad.diagnostics.matching import Components, align, with_arrays
+from polyad.inputs import options
+from polyad.inputs.layout import laid_out
+from polyad.inputs.tensor import Tensor, Units
+from polyad.kernels.arrays import send
+from polyad.models.cp import CP
+from polyad.models.given import in_numpy
+
+HELD_OUT_TOL = 1e-3  # folds differ from each other by far more than this
+
+
+@dataclass(frozen=True, eq=False)
+class SplitHalf:
+    """How well models of two halves of the samples agree.
+
+    Attributes
+    ----------
+    scores
+        For each split, the factor match score on the other modes.
+    models
+        For each split, the two models, the second aligned with the first.
+    """
+
+    scores: np.ndarray
+    models: list[tuple[CP, CP]]
+
+    @property
+    def score(self) -> float:
+        """The mean of `scores`. Above 0.95, the halves find the same components."""
+        return float(self.scores.mean())
+
+
+def split_half(x: Any, rank: int, mode: Any = 0, *, splits: int = 1, **cp: Any) -> SplitHalf:
+    """Fit CP to two halves of the samples in `mode`, and compare the results.
+
+    The first split is into even and odd samples, and any further `splits` are random. Other
+    options are those of `polyad.cp`.
+    """
+    rank, splits = options.whole_number(rank, "rank"), options.whole_number(splits, "splits")
+    with opened_and_planned(x, **cp) as (tensor, plan):
+        return compare_halves(tensor, rank, plan, tensor.mode(mode), splits)
+
+
+def cross_validate(x: Any, rank: int, *, folds: int = 5, **cp: Any) -> float:
+    """The relative error of CP on cells that it was not fitted to.
+
+    The observed cells are dealt at random into `folds`, and each fold is predicted from the rest.
+    Other options are those of `polyad.cp`, with a default `tol` of 1e-3.
+    """
+    rank, folds = options.whole_number(rank, "rank"), options.whole_number(folds, "folds", 2)
+    with opened_and_planned(x, **{"tol": HELD_OUT_TOL} | cp) as (tensor, plan):
+        return held_out_error(tensor, rank, plan, deal(tensor, folds, plan.rng))
+
+
+def compare_halves(tensor: Tensor, rank: int, plan: Plan, mode: int, splits: int) -> SplitHalf:
+    """`split_half`, on checked input."""
+    size, others = tensor.data.shape[mode], [m for m in range(len(plan.modes)) if m != mode]
+    if size < 4:
+        raise ValueError(f"Mode {mode} has {size} samples, and two halves need at least 4.")
+    orders = [np.arange(size), *(plan.rng.permutation(size) for _ in range(splits - 1))]
+    padded = np.pad(orders, ((0, 0), (0, size % 2)), constant_values=-1)
+    picks = padded.reshape(splits, -1, 2).mT.reshape(2 * splits, -1)
+    plan, halves = replicates.for_other_samples(plan, tensor, mode), []
+    for group in replicates.groups(len(picks), tensor):
+        copies = replicates.of_samples(tensor, mode, picks[group])
+        batch = replicates.refit(copies, tensor, rank, plan)
+        halves += [_half(batch, k, tensor, mode, kept) for k, kept in enumerate(picks[group])]
+    pairs = [
+        (a, align(b, a, skip_modes=mode)) for a, b in zip(halves[::2], halves[1::2], strict=True)
+    ]
+    scores = [Components.of(a).paired(Components.of(b), others)[2] for a, b in pairs]
+    return SplitHalf(np.array(scores), pairs)
+
+
+def deal(tensor: Tensor, folds: int, rng: np.random.Generator) -> np.ndarray:
+    """A fold for each cell, laid out like the data."""
+    dealt = rng.integers(folds, size=tensor.data.shape, dtype=np.int32)
+    return np.asarray(laid_out(dealt, tensor.data.target.axes))
+
+
+def held_out_error(tensor: Tensor, rank: int, plan: Plan, dealt: np.ndarray) -> float:
+    """`cross_validate`, on checked input."""
+    folds, error = np.unique(dealt)[(..., *[None] * (dealt.ndim - 1))], 0.0
+    plan = replicates.without_labels(plan, tensor)
+    for group in replicates.groups(len(folds), tensor):
+        training, held = _split(tensor.data, send(dealt == folds[group], tensor.data.energy))
+        weights, factors = replicates.refit(training, tensor, rank, plan)
+        error += in_numpy(_missed(held, weights, tuple(factors), tensor.units)).sum()
+    return float(np.sqrt(error / (in_numpy(tensor.data.energy)[0] or 1)))
+
+
+def _half(batch: CP, number: int, tensor: Tensor, mode: int, picks: np.ndarray) -> CP:
+    factors = [in_numpy(factor)[number] for factor in batch.factors]
+    factors[mode] = factors[mode][picks >= 0]
+    labels = tensor.labels and tensor.labels.taken(mode, picks[picks >= 0])
+    half = batch._with(info=None, labels=labels)
+    return with_arrays(half, in_numpy(batch.weights)[number], factors)
+
+
+@compiled
+def _split(data: Observed, held: Array) -> tuple[Weighted, Weighted]:
+    """The data without the cells that are `held`, and those cells alone."""
+    xp, is_weighted = namespace(held), isinstance(data, Weighted)
+    values = data.bare_values() if isinstance(data, Weighted) else data.values
+
+    def within(cells: Array) -> Weighted:
+        weights = xp.where(cells, data.weights.values, 0.0) if is_weighted else cells  # type: ignore[union-attr]
+        return weighted(xp.where(cells, values, 0.0), weights, data.target.axes)
+
+    return within(~held), within(held)
+
+
+@compiled
+def _missed(held: Weighted, weights: Array, factors: tuple[Array, ...], units: Units) -> Array:
+    weights = weights if units.scale is None else weights / units.scale[0]
+    first, *others = (factor.mT for factor in factors)
+    return held.cp_residual([first * weights[..., None], *others])

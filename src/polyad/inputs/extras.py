@@ -1,0 +1,21 @@
+"""Optional dependencies: a missing one gives the command that installs it."""
+
+import importlib
+from typing import Any
+
+
+def need(module: str, extra: str) -> Any:
+    """Import `module`, which comes with the extra called `extra`."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs the {error.name} package, which is not installed. "
+            f"Install it with: pip install 'polyad[{extra}]'",
+            name=error.name,
+        ) from error
+
+
+def pandas() -> Any:
+    """The library of every table that polyad returns."""
+    return need("pandas", "tables")

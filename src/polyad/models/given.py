@@ -1,0 +1,109 @@
+"""Any library's model as one of ours, and a model beside the data that it is judged on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyad.backend import Array, compiled, detached, is_array, map_arrays, read
+from polyad.data import Dense, Observed
+from polyad.data.dense import Block
+from polyad.inputs.arrays import as_floating
+from polyad.inputs.labels import labels_of_factors, rearranged_with
+from polyad.inputs.layout import laid_out
+from polyad.inputs.models import beside, parts
+from polyad.inputs.tensor import Tensor, Units, opened
+from polyad.models.cp import CP
+from polyad.models.model import Model
+from polyad.models.rescal import RESCAL
+from polyad.models.tucker import Tucker
+
+
+def as_model(model: Any, name: str = "model") -> Model:
+    """One tensor's model, from ours, TensorLy's, TLViz's, pyttb's or a plain pair."""
+    if not isinstance(model, Model):
+        head, factors = parts(model, name)
+        is_cp = head is None or as_floating(head, name).ndim == 1
+        model = (CP if is_cp else Tucker)(head, factors, labels=labels_of_factors(factors))
+    if model.batch_shape:
+        raise ValueError(f"{name} holds a batch of models, {model.batch_shape}. Pass one of them.")
+    checked: Model = model._with(**{part: detached(getattr(model, part)) for part in model._parts})
+    return checked
+
+
+def as_cp(model: Any, name: str = "model") -> CP:
+    """`as_model`, for what only a CP model has."""
+    model = as_model(model, name)
+    if not isinstance(model, CP):
+        raise TypeError(f"{name} must be a CP model, not {type(model).__name__}.")
+    return model
+
+
+def in_numpy(array: Array) -> Array:
+    """A model's array on the host, in double precision."""
+    values: np.ndarray = read(array)
+    return values.astype(np.result_type(values.dtype, np.float64))
+
+
+class Fitted(NamedTuple):
+    """A model in the units and layout of the data. A CP model has no core."""
+
+    data: Observed
+    core: Dense | None
+    rows: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, model: Model, tensor: Tensor) -> "Fitted":
+        """`model` beside a tensor of its own shape."""
+        head, factors = model.to_tucker() if isinstance(model, RESCAL) else model
+        head, *columns = (
+            None if part is None else beside(part, tensor, tuple(part.shape), "The model")
+            for part in (head, *factors)
+        )
+        core, rows = _in_units(head, tuple(columns), tensor.data.target.axes, tensor.units)
+        energy, axes = tensor.data.energy, tensor.data.target.axes
+        return cls(tensor.data, None if core is None else Dense(core, axes, energy), rows)
+
+    def blocks(self) -> Iterator[Block]:
+        """The model's values, a block at a time."""
+        dense = self.data.target
+        if self.core is None:
+            return dense.cp_blocks(self.rows)
+        return dense.tucker_blocks(self.core, self.rows)
+
+    def error(self) -> float:
+        """‖x − model‖² / ‖x‖², with any cell weights."""
+        return float(read(_error(self))[0])
+
+
+@contextmanager
+def opened_for(
+    model: Model, x: Any, mask: Any = None, cell_weights: Any = None
+) -> Iterator[Tensor]:
+    """`x` as data that matches `model` cell for cell."""
+    x, labels, cells = rearranged_with(x, model.labels, "x", mask, cell_weights)
+    x = detached(x) if is_array(x) else x
+    with opened(x, 0, *cells, labels=labels or model.labels, beside=model._arrays()[0]) as tensor:
+        if tensor.data.shape != model.shape:
+            raise ValueError(f"x has shape {tensor.data.shape}, but the model has {model.shape}.")
+        yield tensor
+
+
+@compiled
+def _in_units(
+    head: Array, columns: tuple[Array, ...], axes: tuple[int, ...], units: Units
+) -> tuple[Array | None, tuple[Array, ...]]:
+    rows = map_arrays(lambda factor: factor.mT, columns)
+    head = head if units.scale is None else head / units.scale[0]
+    if head.ndim == 2:
+        return None, (rows[0] * head[..., None], *rows[1:])
+    return laid_out(head, axes), rows
+
+
+@compiled
+def _error(fitted: Fitted) -> Array:
+    data, core, rows = fitted
+    return data.relative(
+        data.cp_residual(rows) if core is None else data.tucker_residual(core, rows)
+    )

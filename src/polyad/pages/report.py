@@ -1,0 +1,57 @@
+"""`polyad.report`."""
+
+from importlib import metadata, resources
+from pathlib import Path
+from typing import Any
+
+from polyad.diagnostics import relative_sse
+from polyad.inputs import extras
+from polyad.inputs.paths import PathLike, replacing
+from polyad.models.given import as_model
+from polyad.pages.sections import model_sections, study_section
+from polyad.selection.rank import RankStudy
+from polyad.selection.tucker_ranks import TuckerStudy
+
+
+def report(
+    subject: Any, x: Any, path: PathLike, *, title: str | None = None, mask: Any = None
+) -> Path:
+    """Write one self-contained HTML page on a study or a model.
+
+    Parameters
+    ----------
+    subject
+        The result of `select_rank` or `select_tucker_ranks`, or a model.
+    x
+        The data, or None to leave out residuals and outliers.
+    path
+        The file to write. It is replaced only once the page is complete.
+    """
+    environment = extras.need("jinja2", "report").Environment(autoescape=True)
+    study = subject if isinstance(subject, RankStudy | TuckerStudy) else None
+    model = as_model(study.model if study else subject, "subject")
+    facts = model.summary()
+    if x is not None:  # which may not be the data that was fitted
+        squared = relative_sse(model, x, mask=mask)
+        facts |= {
+            "relative error": f"{squared**0.5:.4g}",
+            "explained variance": f"{1 - squared:.4%}",
+        }
+    with replacing(path) as draft:
+        template = resources.files(__package__).joinpath("report.html").read_text("utf-8")
+        page = environment.from_string(template).render(
+            title=title,
+            headline=study.headline if study else facts["model"],
+            reasons=study.reasons if study else _cautions(model),
+            is_clear=getattr(study, "is_clear", True) if study else not _cautions(model),
+            facts=facts,
+            sections=[*([study_section(study)] if study else []), *model_sections(model, x, mask)],
+            version=metadata.version("polyad"),
+        )
+        draft.write_text(page, encoding="utf-8")
+    return Path(path)
+
+
+def _cautions(model: Any) -> list[str]:
+    problem = model.info and model.info.problem(stops_early=True)
+    return [problem] if problem else []

@@ -1,0 +1,118 @@
+"""What a report shows, for each kind of subject."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from polyad import diagnostics, plot
+from polyad.inputs import extras
+from polyad.models.cp import CP
+from polyad.models.model import Model
+from polyad.models.tucker import Tucker
+from polyad.selection.rank import RankStudy
+from polyad.selection.tucker_ranks import TuckerStudy
+
+_MOST_ROWS = 25
+
+
+class Picture(NamedTuple):
+    """A plot as a data URL, and how to read it."""
+
+    source: str
+    caption: str
+    is_wide: bool
+
+
+class Section(NamedTuple):
+    """A heading, with pictures and perhaps a table of text whose first row is its header."""
+
+    title: str
+    pictures: list[Picture]
+    table: list[list[str]] | None = None
+    marked: int | None = None
+    """The row of the table's body to highlight."""
+
+
+def study_section(study: RankStudy | TuckerStudy) -> Section:
+    """The evidence behind a recommendation."""
+    if isinstance(study, RankStudy):
+        pictures = [
+            _picture(
+                "Error and core consistency. An arrow is a value below zero.", plot.scree, study
+            ),
+            _picture(
+                "Starts low on the left fit as well with other components.", plot.starts, study
+            ),
+        ]
+        return Section("Ranks", pictures, _cells(study.table), list(study.models).index(study.rank))
+    pictures = [
+        _picture("Every choice of ranks, by its size.", plot.pareto, study),
+        _picture("The error around the chosen ranks.", plot.error_map, study),
+    ]
+    front = study.pareto
+    place = int((front["parameters"] < study.model.n_parameters).sum())
+    first = max(place - _MOST_ROWS // 4, 0)
+    return Section(
+        "Ranks", pictures, _cells(front.iloc[first : first + _MOST_ROWS // 2]), place - first
+    )
+
+
+def model_sections(model: Model, x: Any, mask: Any) -> Iterator[Section]:
+    """A model's components and, given its data, its fit."""
+    pictures = []
+    if any(factor is not None for factor in model.loadings()):
+        pictures.append(_picture("The loadings of each mode.", plot.components, model))
+    if isinstance(model, Tucker):
+        pictures.append(_picture("The first slices of the core.", plot.core_heatmap, model))
+    if isinstance(model, CP):
+        pictures.append(_picture("Each component's share.", plot.variation, model, x, mask=mask))
+        if x is not None and model.rank ** len(model.shape) <= 10**6:
+            caption = "In a sound model, only the superdiagonal is far from zero."
+            pictures.append(_picture(caption, plot.core_elements, model, x, mask=mask))
+    yield Section("Components", pictures)
+    if x is not None and math.prod(model.shape) <= 10**8:
+        yield from _fit_sections(model, x, mask)
+
+
+def _fit_sections(model: Model, x: Any, mask: Any) -> Iterator[Section]:
+    worst = 0
+    if model.loadings()[0] is not None:
+        table = diagnostics.outliers(model, x, mask=mask)
+        worst = int(table["slab_sse"].argmax())
+        flagged = table[table.pop("outlier")].nlargest(_MOST_ROWS, "leverage")
+        caption = "Entries of the first mode past a dashed line deserve a look."
+        picture = _picture(caption, plot.outliers, model, x, mask=mask)
+        yield Section("Outliers", [picture], _cells(flagged) if len(flagged) else None)
+    pictures = [
+        _picture("A slice; grey cells are missing.", plot.slices, model, x, worst, mask=mask),
+        _picture("Residuals beside the normal law.", plot.residual_histogram, model, x, mask=mask),
+        _picture("Normal residuals would follow the line.", plot.qq, model, x, mask=mask),
+    ]
+    yield Section("Residuals", pictures)
+
+
+def _picture(caption: str, draw: Callable[..., Any], *arguments: Any, **options: Any) -> Picture:
+    figure, image = extras.need("matplotlib.figure", "report").Figure(), io.BytesIO()
+    draw(*arguments, ax=figure, **options)
+    with warnings.catch_warnings():  # the page's own text still shows such a label
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(image, format="png", dpi=130, metadata={"Software": None})
+    source = "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+    return Picture(source, caption, figure.get_figwidth() > 6)
+
+
+def _cells(table: Any) -> list[list[str]]:
+    header = [", ".join(str(name or "entry") for name in table.index.names)]
+    header += [column.replace("_", " ") for column in table.columns]
+    return [header, *([str(key), *map(_shown, row)] for key, *row in table.itertuples())]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return "–" if math.isnan(value) else f"{value:.4g}"
+    return str(value)

@@ -1,0 +1,29 @@
+"""Plots of models and studies, on matplotlib.
+
+Each function returns the Figure, and none calls ``show``. `ax` is an Axes, or for a plot of several
+panels a sequence of them, or an empty Figure to fill. By default a new pyplot figure is made.
+"""
+
+from polyad.plot.cores import core_elements, core_heatmap
+from polyad.plot.fits import convergence, outliers, qq, residual_histogram, slices
+from polyad.plot.loadings import comparison, component_maps, components, scatter, variation
+from polyad.plot.studies import error_map, pareto, scree, starts
+
+__all__ = [
+    "comparison",
+    "component_maps",
+    "components",
+    "convergence",
+    "core_elements",
+    "core_heatmap",
+    "error_map",
+    "outliers",
+    "pareto",
+    "qq",
+    "residual_histogram",
+    "scatter",
+    "scree",
+    "slices",
+    "starts",
+    "variation",
+]

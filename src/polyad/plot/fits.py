@@ -1,0 +1,136 @@
+"""Plots of how a model fits: its residuals, its outliers and its progress."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from polyad import diagnostics
+from polyad.inputs.labels import Labels
+from polyad.inputs.options import mode_index, whole_number
+from polyad.models.given import as_model, in_numpy, opened_for
+from polyad.plot import canvas
+from polyad.plot.canvas import ACCENT, MUTED, Figure, plain, text
+
+_MOST_NAMES = 20
+_MOST_POINTS = 1500
+
+
+def outliers(
+    model: Any, x: Any, mode: Any = 0, *, p_value: float = 0.05, mask: Any = None, ax: Any = None
+) -> Figure:
+    """Each sample's residual against its leverage, with the thresholds, and the flagged named."""
+    table = diagnostics.outliers(model, x, mode, p_value=p_value, mask=mask)
+    figure, ax = canvas.panel(ax)
+    ax.scatter(table["leverage"], table["slab_sse"], 18, np.where(table["outlier"], ACCENT, "C0"))
+    ax.axvline(table.attrs["leverage_threshold"], color=MUTED, linestyle="--", linewidth=1)
+    ax.axhline(table.attrs["residual_threshold"], color=MUTED, linestyle="--", linewidth=1)
+    points = table[["leverage", "slab_sse"]]
+    extremity = (points / points.max()).max(axis=1).to_numpy()
+    named = table.iloc[np.argsort(-extremity)]
+    named = named[named["outlier"] | (len(table) <= 10)].head(_MOST_NAMES)
+    canvas.name_points(ax, named["leverage"], named["slab_sse"], named.index)
+    ax.set(xlabel="leverage", ylabel="sum of squared residuals")
+    return figure
+
+
+def residual_histogram(model: Any, x: Any, *, mask: Any = None, ax: Any = None) -> Figure:
+    """The standardised residuals of the observed cells, beside the normal law."""
+    values = _standardised(model, x, mask)
+    figure, ax = canvas.panel(ax)
+    reach = max(4, *np.abs(np.quantile(values, [0.001, 0.999])))
+    counts, edges = np.histogram(values, min(80, int(2 * len(values) ** 0.5)), (-reach, reach))
+    ax.stairs(counts / len(values) / np.diff(edges), edges, fill=True, label="residuals")
+    grid = np.linspace(-reach, reach, 200)
+    ax.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color=ACCENT, label="normal")
+    ax.set(xlabel="standardised residual", ylabel="density")
+    ax.legend(frameon=False)
+    return figure
+
+
+def qq(model: Any, x: Any, *, mask: Any = None, ax: Any = None) -> Figure:
+    """The quantiles of the standardised residuals against those of the normal law."""
+    from scipy.special import ndtr, ndtri
+
+    values = np.sort(_standardised(model, x, mask))
+    count, reach = len(values), ndtri(0.5 / len(values))
+    # Evenly spaced along the axis, which keeps every point of the tails.
+    places = np.unique((ndtr(np.linspace(reach, -reach, _MOST_POINTS)) * count).astype(int))
+    figure, ax = canvas.panel(ax)
+    ax.axline((0, 0), slope=1, color=ACCENT, linewidth=1)
+    ax.plot(ndtri((places + 0.5) / count), values[places], ".", markersize=3)
+    ax.set(xlabel="normal quantile", ylabel="standardised residual")
+    return figure
+
+
+def slices(
+    model: Any, x: Any, index: Any = 0, mode: Any = 0, *, mask: Any = None, ax: Any = None
+) -> Figure:
+    """One slice of the data, of the model and of the residual.
+
+    `index` is a position along `mode`. Beyond three modes, give a tuple for each of the two.
+    """
+    model = as_model(model)
+    with opened_for(model, x, mask) as tensor:
+        data, labels = tensor.in_numpy(), tensor.labels or Labels.numbered(model.shape)
+    chosen = _slice_at(index, mode, labels, model.shape)
+    place = tuple(chosen.get(axis, slice(None)) for axis in range(data.ndim))
+    down, across = (labels.axis(axis) for axis in range(data.ndim) if axis not in chosen)
+    data, fitted = data[place], in_numpy(model.to_tensor()[place])
+    shared = canvas.signed_scale(np.r_[plain(data), plain(fitted)])
+    views = {"data": data, "model": fitted, "residual": data - fitted}
+    where = ", ".join(
+        f"{text(labels.names[m])} = {text(labels.indexes[m][k])}" for m, k in chosen.items()
+    )
+    figure, axes = canvas.panels(ax, 3)
+    for each, (name, values) in zip(axes, views.items(), strict=True):
+        scale = canvas.signed_scale(np.r_[plain(values), -plain(values)])
+        scale = scale if name == "residual" else shared
+        figure.colorbar(canvas.heat(each, plain(values), down, across, **scale))
+        each.set_title(f"{name}: {where}" if name == "data" and where else name)
+    return figure
+
+
+def convergence(models: Any, *, ax: Any = None) -> Figure:
+    """The error after each iteration on the full data, of one model or a list or dict of them."""
+    models = [models] if hasattr(models, "info") else models
+    named = models if isinstance(models, Mapping) else dict(enumerate(models))
+    if not named or any(getattr(model, "info", None) is None for model in named.values()):
+        raise ValueError("convergence needs models that polyad fitted, which have an info.")
+    figure, ax = canvas.panel(ax)
+    histories = [as_model(model).info.history for model in named.values()]  # type: ignore[union-attr]
+    for name, history in zip(named, histories, strict=True):
+        marker = "o" if len(history) <= 30 else None
+        ax.plot(range(1, len(history) + 1), history, marker=marker, markersize=3, label=text(name))
+    canvas.error_axis(ax, np.concatenate(histories))
+    canvas.whole_ticks(ax.xaxis)
+    ax.set_xlabel("iteration")
+    if len(named) > 1:
+        ax.legend(frameon=False)
+    return figure
+
+
+def _standardised(model: Any, x: Any, mask: Any) -> np.ndarray:
+    values = diagnostics.residuals(model, x, mask=mask)
+    values = values[~np.isnan(values)]
+    values = np.r_[values.real, values.imag] if np.iscomplexobj(values) else values
+    values = values / (np.abs(values).max() or 1)
+    return np.asarray((values - values.mean()) / (values.std() or 1))
+
+
+def _slice_at(index: Any, mode: Any, labels: Labels, shape: tuple[int, ...]) -> dict[int, int]:
+    """A position for all modes but two. Those that are not given take the first."""
+    order = len(shape)
+    indexes, modes = (part if isinstance(part, tuple | list) else [part] for part in (index, mode))
+    if len(indexes) != len(modes) or len(modes) > max(order - 2, 1):
+        raise ValueError(f"Give as many indexes as modes, and leave two of the {order} modes free.")
+    chosen = {}
+    for position, each in zip(indexes, modes, strict=True):
+        axis = mode_index(each, order, names=labels.names)
+        chosen[axis] = whole_number(position, "index", -shape[axis])
+        if chosen[axis] >= shape[axis]:
+            raise ValueError(
+                f"index={position} is past the {shape[axis]} entries of mode {each!r}."
+            )
+    chosen |= {axis: 0 for axis in range(order) if axis not in chosen}
+    return dict(list(chosen.items())[: order - 2])

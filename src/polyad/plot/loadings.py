@@ -1,0 +1,143 @@
+"""Plots of a model's components."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from polyad import diagnostics
+from polyad.diagnostics.matching import matched
+from polyad.inputs.labels import Labels
+from polyad.inputs.options import mode_index, two_of
+from polyad.models.given import as_cp, as_model, in_numpy
+from polyad.models.model import Model
+from polyad.plot import canvas
+from polyad.plot.canvas import Axes, Figure, colour, plain, text
+
+_MOST_BARS = 400
+_MOST_NAMES = 40
+
+
+def components(model: Any, *, bands: diagnostics.Bands | None = None, ax: Any = None) -> Figure:
+    """A panel for each factor: lines along numbers and dates, and bars for categories.
+
+    `bands` is the result of `diagnostics.bootstrap` or `diagnostics.jackknife`.
+    """
+    model = as_model(model)
+    labels, factors = _labels(model), _factors(model)
+    figure, axes = canvas.panels(ax, len(factors))
+    for each, (mode, factor) in zip(axes, factors.items(), strict=True):
+        band = None if bands is None or bands.lower[mode] is None else (bands.lower, bands.upper)
+        edges = band and np.stack([np.asarray(edge[mode]) for edge in band])
+        _draw(each, labels, mode, factor, edges)
+    axes[0].set_ylabel("loading")
+    widest = max(axes, key=lambda each: len(each.get_legend_handles_labels()[0]))
+    if 1 < len((entries := widest.get_legend_handles_labels())[0]) <= 10:
+        axes[-1].legend(*entries, title="component", frameon=False, loc=(1.02, 0.05))
+    return figure
+
+
+def component_maps(model: Any, modes: Any = (-2, -1), *, ax: Any = None) -> Figure:
+    """Each CP component as a map over two modes, such as emission against excitation."""
+    model = as_cp(model)
+    labels, order = _labels(model), len(model.shape)
+    down, across = (mode_index(m, order, names=model.names) for m in two_of(modes, "modes"))
+    figure, axes = canvas.panels(ax, model.rank, size=(3.3, 2.8))
+    rows, columns = in_numpy(model.factors[down]), in_numpy(model.factors[across])
+    for component, each in enumerate(axes):
+        values = plain(np.outer(rows[:, component], columns[:, component]))
+        scale = canvas.signed_scale(values)
+        figure.colorbar(canvas.heat(each, values, labels.axis(down), labels.axis(across), **scale))
+        each.set_title(f"component {component}")
+    return figure
+
+
+def comparison(models: Any, *, skip_modes: Any = (), ax: Any = None) -> Figure:
+    """Several CP models over each other: a row for each component, and a column for each mode.
+
+    `models` is a list, or a dict by name. They are aligned with the first of the highest rank,
+    without regard to `skip_modes`, which are not shown.
+    """
+    named = models if isinstance(models, Mapping) else dict(enumerate(models))
+    named = {name: as_cp(model, f"The model {name!r}") for name, model in named.items()}
+    if not named:
+        raise ValueError("models is empty. Give one or more CP models.")
+    reference = max(named.values(), key=lambda model: model.rank)
+    matches = {name: matched(model, reference, skip_modes) for name, model in named.items()}
+    modes, labels = list(next(iter(matches.values()))[1]), _labels(reference)
+    figure, axes = canvas.panels(ax, reference.rank * len(modes), len(modes), (3.4, 1.9))
+    grid = np.reshape(np.array(axes, dtype=object), (reference.rank, -1))
+    for number, (name, (places, factors)) in enumerate(matches.items()):
+        style = {"color": colour(number), "linestyle": ["-", "--", ":", "-."][number % 4]}
+        for column, mode in enumerate(modes):
+            for place, values in zip(places, factors[mode].T, strict=True):
+                xs = canvas.positions(grid[place, column].xaxis, *labels.axis(mode))
+                _line(grid[place, column], xs, plain(values), **style)
+        grid[0, -1].plot([], [], label=text(name), **style)
+    for component, each in enumerate(grid[:, 0]):
+        each.set_ylabel(f"component {component}")
+    for each in grid[:-1].flat:
+        each.set_xlabel("")
+        each.tick_params(labelbottom=False)
+    grid[0, -1].legend(title="model", frameon=False, loc=(1.02, 0))
+    return figure
+
+
+def scatter(model: Any, mode: Any = 0, components: Any = (0, 1), *, ax: Any = None) -> Figure:
+    """The entries of one mode, placed by their loadings on two components, and named."""
+    model = as_model(model)
+    mode = mode_index(mode, len(model.shape), names=model.names)
+    factor, pair = _factors(model).get(mode, np.zeros((0, 0))), two_of(components, "components")
+    if not all(component in range(factor.shape[1]) for component in pair):
+        raise ValueError(f"Mode {mode} has {factor.shape[1]} components, so {pair} is not a pair.")
+    figure, ax = canvas.panel(ax, (4.6, 4.0))
+    xs, ys = plain(factor[:, list(pair)]).T
+    ax.scatter(xs, ys, s=18)
+    named = np.argsort(-np.hypot(xs - xs.mean(), ys - ys.mean()))[:_MOST_NAMES]
+    index, name = _labels(model).axis(mode)
+    canvas.name_points(ax, xs[named], ys[named], index[named])
+    ax.set(xlabel=f"component {pair[0]}", ylabel=f"component {pair[1]}", title=text(name))
+    return figure
+
+
+def variation(model: Any, x: Any = None, *, mask: Any = None, ax: Any = None) -> Figure:
+    """Each CP component's share of the model's sum of squares, or of that of `x`."""
+    shares = diagnostics.variation(model, x, mask=mask)
+    figure, ax = canvas.panel(ax)
+    bars = ax.bar(range(len(shares)), shares, color=list(map(colour, range(len(shares)))))
+    if len(shares) <= 15:
+        ax.bar_label(bars, fmt="%.3g")
+    canvas.whole_ticks(ax.xaxis)
+    ax.set(xlabel="component", ylabel=f"per cent of the {'model' if x is None else 'data'}")
+    return figure
+
+
+def _labels(model: Model) -> Labels:
+    return model.labels or Labels.numbered(model.shape)
+
+
+def _factors(model: Model) -> dict[int, np.ndarray]:
+    return {m: in_numpy(factor) for m, factor in enumerate(model.loadings()) if factor is not None}
+
+
+def _draw(ax: Axes, labels: Labels, mode: int, factor: np.ndarray, edges: Any) -> None:
+    xs, rank = canvas.positions(ax.xaxis, *labels.axis(mode)), factor.shape[1]
+    as_bars = not canvas.is_continuous(labels.indexes[mode]) and factor.size <= _MOST_BARS
+    ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
+    for component, values in enumerate(plain(factor).T):
+        style = {"color": colour(component), "label": str(component)}
+        if as_bars:
+            places = xs + 0.8 * (component + 0.5) / rank - 0.4
+            ax.bar(places, values, 0.8 / rank, **style)
+            if edges is not None:
+                ax.vlines(places, *edges[..., component], color="0.2", linewidth=1)
+            continue
+        _line(ax, xs, values, **style)
+        if edges is not None:
+            band = edges[:, np.argsort(xs), component]
+            ax.fill_between(np.sort(xs), *band, color=colour(component), alpha=0.25, linewidth=0)
+
+
+def _line(ax: Axes, xs: np.ndarray, values: np.ndarray, **style: Any) -> None:
+    order, marker = np.argsort(xs), "o" if len(xs) <= 30 else None
+    ax.plot(xs[order], values[order], marker=marker, markersize=3, linewidth=1.4, **style)

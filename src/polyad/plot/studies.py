@@ -1,0 +1,97 @@
+"""Plots of the studies that `select_rank` and `select_tucker_ranks` return."""
+
+from typing import Any
+
+import numpy as np
+
+from polyad.inputs.options import mode_index, two_of
+from polyad.plot import canvas
+from polyad.plot.canvas import ACCENT, MUTED, Figure, colour
+from polyad.selection.rank import RankStudy
+from polyad.selection.tucker_ranks import TuckerStudy
+
+_MOST_POINTS = 20_000
+
+
+def scree(study: RankStudy, *, ax: Any = None) -> Figure:
+    """Error and core consistency by rank. A consistency below zero is an arrow at zero."""
+    table = _checked(study, RankStudy, "select_rank").table
+    figure, ax = canvas.panel(ax)
+    ax.axvline(study.rank, color="0.9", linewidth=12, zorder=0, label="recommended")
+    errors = table.filter(["relative_error", "held_out_error"])
+    for name, style in zip(errors, ("o-", "o:"), strict=False):
+        ax.plot(table.index, errors[name], style, color="C0", label=name.replace("_", " "))
+    canvas.error_axis(ax, errors.to_numpy().ravel())
+    canvas.whole_ticks(ax.xaxis)
+    ax.set_xlabel("rank")
+    right, consistency = ax.twinx(), table["core_consistency"]
+    right.plot(consistency.clip(lower=0), "--", color="C1", label="core consistency")
+    right.plot(consistency[consistency >= 0], "s", color="C1")
+    right.plot(0 * consistency[consistency < 0], "v", color="C1", markersize=9)
+    right.set(ylim=(-5, 105), ylabel="core consistency (%)")
+    right.spines["top"].set_visible(False)
+    handles = [*ax.get_legend_handles_labels()[0], *right.get_legend_handles_labels()[0]]
+    ax.legend(handles=handles, frameon=False, loc=(0, 1.02), ncols=4, fontsize=8, columnspacing=1)
+    return figure
+
+
+def starts(study: RankStudy, *, ax: Any = None) -> Figure:
+    """Each start's match with the best of its rank, against how much larger its error is.
+
+    Points low on the left fit as well as the best with other components: the rank is not unique.
+    """
+    table = _checked(study, RankStudy, "select_rank").starts
+    figure, ax = canvas.panel(ax)
+    for number, (rank, rows) in enumerate(table.groupby(level="rank")):
+        errors = rows["relative_error"].clip(lower=1e-6)  # exact fits are all as good
+        style = {"marker": "os^Dv"[number % 5], "facecolors": "none", "color": colour(number)}
+        ax.scatter(100 * (errors / errors.min() - 1), rows["match"], label=str(rank), **style)
+    ax.set_xscale("symlog", linthresh=0.01)
+    ax.set(xlabel="error above that of the best start (%)", ylabel="factor match with the best")
+    ax.set(xlim=(-0.002, max(1, 3 * ax.dataLim.x1)), ylim=(0, 1.05))
+    ax.legend(title="rank", frameon=False, loc=(1.02, 0), ncols=1 + len(study.models) // 12)
+    return figure
+
+
+def pareto(study: TuckerStudy, *, ax: Any = None) -> Figure:
+    """The error of each choice of Tucker ranks against its size, with the front and the choice."""
+    table, front = _checked(study, TuckerStudy, "select_tucker_ranks").table, study.pareto
+    figure, ax = canvas.panel(ax)
+    columns, chosen = ["parameters", "relative_error"], table.loc[study.ranks]
+    shown = table.iloc[:: 1 + len(table) // _MOST_POINTS]
+    ax.plot(*shown[columns].to_numpy().T, ".", color=MUTED, markersize=2, label="all ranks")
+    ax.plot(*front[columns].to_numpy().T, drawstyle="steps-post", label="Pareto front")
+    ax.plot(*chosen[columns], "o", color=ACCENT, label=f"chosen: {study.ranks}")
+    ax.set(xscale="log", xlabel="parameters")
+    floor = chosen["relative_error"] / 30  # the full ranks are exact, and would flatten the rest
+    canvas.error_axis(ax, front["relative_error"].clip(lower=floor))
+    ax.set_ylim(
+        bottom=max(ax.get_ylim()[0], floor) if ax.get_yscale() == "log" else 0,
+        top=1.2 * table["relative_error"].max() or 1,
+    )
+    ax.legend(frameon=False, loc="lower left")
+    return figure
+
+
+def error_map(study: TuckerStudy, modes: Any = (0, 1), *, ax: Any = None) -> Figure:
+    """The error over the ranks of two modes, with the others at their chosen ranks."""
+    errors = _checked(study, TuckerStudy, "select_tucker_ranks").table["relative_error"]
+    order, names = len(study.ranks), errors.index.names
+    down, across = (mode_index(m, order, names=study.model.names) for m in two_of(modes, "modes"))
+    ranks = errors.index.to_frame().to_numpy()
+    others = [mode for mode in range(order) if mode not in (down, across)]
+    rows = (ranks[:, others] == np.take(study.ranks, others)).all(axis=1)
+    grid = errors[rows].droplevel([names[mode] for mode in others]).unstack(names[across])
+    figure, ax = canvas.panel(ax)
+    axes = (grid.index, f"rank of {names[down]}"), (grid.columns, f"rank of {names[across]}")
+    mesh = canvas.heat(ax, grid.to_numpy(), *axes, cmap="viridis_r")
+    figure.colorbar(mesh, label="relative error")
+    ax.plot(study.ranks[across], study.ranks[down], "o", color=ACCENT, markeredgecolor="white")
+    ax.set_title(", ".join(f"rank of {canvas.text(names[m])} = {study.ranks[m]}" for m in others))
+    return figure
+
+
+def _checked(study: Any, kind: type, source: str) -> Any:
+    if not isinstance(study, kind):
+        raise TypeError(f"study must be the result of polyad.{source}, not {type(study).__name__}.")
+    return study

@@ -1,0 +1,1 @@
+"""Choosing ranks, and choosing between models."""

@@ -1,0 +1,63 @@
+"""`polyad.compare`."""
+
+import math
+from typing import Any
+
+from polyad.api.cp import fit_cp, planned
+from polyad.inputs import extras
+from polyad.inputs.tensor import Tensor
+from polyad.models.cp import CP
+from polyad.models.given import Fitted, as_model, opened_for
+from polyad.models.model import Model
+from polyad.models.tucker import Tucker
+from polyad.selection.tucker_ranks import Survey
+from polyad.solvers.tucker.strategy import TOL
+
+
+def compare(x: Any, *models: Any, equal_size: bool = True, mask: Any = None) -> Any:
+    """A DataFrame of the models' errors and sizes.
+
+    A larger model fits better, so the fair comparison is at equal size. With `equal_size`, each
+    CP model is followed by the best Tucker model that has no more parameters, and each Tucker
+    model by the best CP model. Those rivals are unconstrained.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).random((6, 5, 4))
+    >>> table = polyad.compare(x, polyad.cp(x, 1), polyad.tucker(x, 2))
+    >>> list(table.index)
+    ['CP', 'Tucker, size of CP', 'Tucker', 'CP, size of Tucker']
+    """
+    if not models:
+        raise TypeError("compare needs the data and then one or more models.")
+    given, rows = [as_model(model) for model in models], {}
+    kinds = [type(model).__name__ for model in given]
+    for number, (model, kind) in enumerate(zip(given, kinds, strict=True)):
+        name = kind if kinds.count(kind) == 1 else f"{kind} {kinds[: number + 1].count(kind)}"
+        with opened_for(model, x, mask) as tensor:
+            rows[name] = _row(model, tensor)
+            if equal_size and isinstance(model, CP | Tucker):
+                rival = _rival(model, tensor)
+                rows[f"{type(rival).__name__}, size of {name}"] = _row(rival, tensor)
+    return extras.pandas().DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+
+def _rival(model: CP | Tucker, tensor: Tensor) -> Model:
+    size, shape = model.n_parameters, model.shape
+    with planned(tensor) as plan:
+        if isinstance(model, Tucker):
+            return fit_cp(tensor, max(size // sum(shape), 1), plan)[0]
+        limits = [min(n, max(size // n, 1)) for n in shape] if tensor.is_complete else None
+        return Survey(tensor, limits, plan.rng, plan.settings.changed(tol=TOL)).best_of_size(size)
+
+
+def _row(model: Model, tensor: Tensor) -> dict[str, Any]:
+    squared = Fitted.of(model, tensor).error()
+    return {
+        "ranks": getattr(model, "ranks", None) or getattr(model, "rank", None),
+        "parameters": model.n_parameters,
+        "compression_ratio": model.compression_ratio,
+        "relative_error": math.sqrt(squared),
+        "explained_variance": 1 - squared,
+        "status": model.info.status if model.info else None,
+    }

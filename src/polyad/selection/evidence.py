@@ -1,0 +1,98 @@
+"""What one rank's fit says for and against it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from polyad.backend import read
+from polyad.diagnostics.components import degeneracy
+from polyad.diagnostics.core import consistency, free_core
+from polyad.diagnostics.matching import Components
+from polyad.inputs.tensor import Tensor
+from polyad.kernels.arrays import precision
+from polyad.models.cp import CP
+from polyad.models.given import Fitted, in_numpy
+from polyad.solvers.cp.components import expanded
+from polyad.solvers.cp.descent import Field
+
+_LARGEST_CORE = 10**7  # cells
+_NEARLY_AS_GOOD = 1.01  # of the best start's squared error
+
+
+class Evidence(NamedTuple):
+    """The figures for one rank. Losses are squared errors as shares of ‖x‖²."""
+
+    rank: int
+    loss: float
+    noise: float
+    """What is left per cell that the model was not free to fit. Infinite if there is none."""
+    is_exact: bool
+    core_consistency: float
+    interaction: float
+    """What a free core gains, as a multiple of the most that it would gain on noise."""
+    degeneracy: float
+    status: str
+    matches: np.ndarray
+    """Each start's factor match score with the best."""
+    stability: float
+    signal_to_noise: float = math.nan
+    """What the last components gain, as a multiple of what a component fitted to noise would."""
+    held_out_error: float = math.nan
+    split_half: float = math.nan
+
+    def after(self, previous: "Evidence | None", shape: tuple[int, ...]) -> "Evidence":
+        """With `signal_to_noise`, given the next lower rank that was tried."""
+        rank, loss = (previous.rank, previous.loss) if previous else (0, 1.0)
+        if previous and previous.is_exact:
+            return self._replace(signal_to_noise=0.0)
+        # The spectral norm of a Gaussian tensor is at most σ times the sum of these roots.
+        chance = self.noise * sum(map(math.sqrt, shape)) ** 2
+        gain = max(loss - self.loss, 0) / (self.rank - rank)
+        return self._replace(signal_to_noise=gain / chance if chance else math.inf)
+
+
+def gather(model: CP, field: Field | None, tensor: Tensor, cells: int) -> Evidence:
+    """The evidence of a model, whose starts ended at `field`, on `cells` observed cells."""
+    assert model.info is not None
+    components, order, loss = Components.of(model), len(model.shape), model.info.relative_error**2
+    if tensor.units.weight_scale is not None:
+        loss = Fitted.of(model, tensor).error()
+    spare = cells - model.rank * (sum(model.shape) - order + 1)
+    noise = loss / spare if spare > 0 else math.inf
+    rounding = precision(tensor.data.energy).eps ** 1.3
+    per_cent = interaction = math.nan
+    if model.rank**order <= _LARGEST_CORE:
+        core = free_core(components, tensor)
+        chance = noise * (core.freedom + 4 * math.sqrt(2 * core.freedom))  # a χ² tail
+        per_cent, interaction = consistency(core.core), core.gain / (chance + rounding)
+    return Evidence(
+        model.rank,
+        loss,
+        noise,
+        loss < rounding and spare > 0,
+        per_cent,
+        interaction,
+        degeneracy(model),
+        model.info.status,
+        *_agreement(field, rounding),
+    )
+
+
+def _agreement(field: Field | None, rounding: float) -> tuple[np.ndarray, float]:
+    """Each start's match with the best, and their mean over those that fit nearly as well.
+
+    A start with a much larger error is only a local optimum, which says nothing against the rank.
+    """
+    if field is None or len(field.errors) == 1:
+        return np.ones(1), math.nan
+    rows = [in_numpy(factor) for factor in expanded(field.factors, field.bases)]
+    errors, ones = np.nan_to_num(read(field.errors), nan=np.inf), np.ones(rows[0].shape[1])
+    starts = [
+        Components.of((ones, [np.nan_to_num(factor.T, posinf=0, neginf=0) for factor in start]))
+        for start in zip(*rows, strict=True)
+    ]
+    best, *others = np.argsort(errors)
+    matches = np.array([starts[best].paired(start, range(len(rows)))[2] for start in starts])
+    rivals = [k for k in others if errors[k] <= _NEARLY_AS_GOOD * errors[best] + rounding]
+    return matches, float(matches[rivals or others[:1]].mean())

@@ -1,0 +1,35 @@
+"""The trade between a model's size and its error."""
+
+import numpy as np
+
+
+def pareto_front(parameters: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The places, by rising size, of the models that are better than every smaller one."""
+    order = np.lexsort((errors, parameters))
+    best_before = np.minimum.accumulate(np.r_[np.inf, errors[order]])[:-1]
+    return order[errors[order] < best_before]
+
+
+def elbow(parameters: np.ndarray, errors: np.ndarray, rounding: float) -> int:
+    """The place of the model after which a parameter buys the least, compared with before.
+
+    This is the convex hull rule of Ceulemans and Kiers (2006), on squared errors, from the zero
+    model on. If errors reach `rounding`, it is the first model that does.
+    """
+    front = pareto_front(parameters, errors)
+    if errors[front[-1]] <= rounding:
+        return int(front[np.argmax(errors[front] <= rounding)])
+    points = np.r_[[[0.0, 1.0]], np.c_[parameters[front], errors[front] ** 2]]
+
+    def slope(a: int, b: int) -> float:
+        return float((points[a, 1] - points[b, 1]) / (points[b, 0] - points[a, 0]))
+
+    hull = [0]
+    for point in range(1, len(points)):
+        while len(hull) > 1 and slope(*hull[-2:]) <= slope(hull[-1], point):
+            hull.pop()
+        hull.append(point)
+    bends = {
+        b: slope(a, b) / slope(b, c) for a, b, c in zip(hull, hull[1:], hull[2:], strict=False)
+    }
+    return int(front[max(bends, key=bends.__getitem__, default=hull[-1]) - 1])

@@ -1,0 +1,189 @@
+"""`polyad.select_rank`."""
+
+import functools
+import html
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from polyad.api.cp import Plan, check_rank, fit_cp, opened_and_planned
+from polyad.diagnostics.validation import HELD_OUT_TOL, compare_halves, deal, held_out_error
+from polyad.inputs import extras, options
+from polyad.inputs.tensor import Tensor
+from polyad.kernels.arrays import precision
+from polyad.models.cp import CP
+from polyad.selection.evidence import Evidence, gather
+from polyad.selection.fronts import elbow
+from polyad.selection.verdict import decide
+from polyad.solvers.cp.strategy import compress
+
+_FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RankStudy:
+    """CP models of several ranks, and the one to use.
+
+    Attributes
+    ----------
+    rank
+        The recommended rank.
+    reasons
+        Why, in sentences.
+    is_clear
+        False if the evidence leaves doubt. The last of `reasons` then says what.
+    models
+        The best model of each rank.
+    elbow
+        For compression: the rank after which a component buys the least, compared with before.
+    """
+
+    rank: int
+    is_clear: bool
+    reasons: list[str]
+    models: dict[int, CP]
+    elbow: int
+    _evidence: list[Evidence] = field(kw_only=True)
+
+    @property
+    def model(self) -> CP:
+        """The model of the recommended rank."""
+        return self.models[self.rank]
+
+    def smallest_rank(self, max_error: float) -> int:
+        """The lowest rank tried whose relative error is at most `max_error`."""
+        bound, errors = options.error_bound(max_error), _errors(self.models)
+        if min(errors) > bound:
+            raise ValueError(
+                f"No rank that was tried reaches a relative error of {bound:g}: the least is "
+                f"{min(errors):.4g}. Try ranks above {max(self.models)}."
+            )
+        return list(self.models)[int(np.argmax(errors <= bound))]
+
+    @functools.cached_property
+    def table(self) -> Any:
+        """A DataFrame of the evidence, with a row for each rank."""
+        pd, errors, models = extras.pandas(), _errors(self.models), self.models.values()
+        evidence = pd.DataFrame(self._evidence).set_index("rank")
+        table = evidence[["signal_to_noise", "core_consistency", "stability", "degeneracy"]].assign(
+            parameters=[model.n_parameters for model in models],
+            compression_ratio=[model.compression_ratio for model in models],
+            status=evidence["status"],
+        )
+        table.insert(0, "relative_error", errors)
+        table.insert(1, "explained_variance", 1 - errors**2)
+        return table.join(evidence[["held_out_error", "split_half"]].dropna(axis=1, how="all"))
+
+    @functools.cached_property
+    def starts(self) -> Any:
+        """A DataFrame of every start: its error where it stopped, and its match with the best."""
+        rows = [
+            (each.rank, start, error, match)
+            for each, model in zip(self._evidence, self.models.values(), strict=True)
+            if model.info is not None
+            for start, (error, match) in enumerate(
+                zip(model.info.start_errors, each.matches, strict=False)
+            )
+        ]
+        columns = ["rank", "start", "relative_error", "match"]
+        return extras.pandas().DataFrame(rows, columns=columns).set_index(columns[:2])
+
+    @property
+    def headline(self) -> str:
+        """The recommendation in a sentence."""
+        return f"Use rank {self.rank}" + (
+            "." if self.is_clear else ", but the evidence is unclear."
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join([self.headline, *(f"- {reason}" for reason in self.reasons)])
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.headline, self.reasons, self.table)
+
+
+def summary_html(headline: str, reasons: list[str], table: Any) -> str:
+    """A study as notebooks show it."""
+    items = "".join(f"<li>{html.escape(reason)}</li>" for reason in reasons)
+    grid = table.to_html(float_format="{:.4g}".format, max_rows=20)
+    return f"<p><b>{html.escape(headline)}</b></p><ul>{items}</ul>{grid}"
+
+
+def select_rank(
+    x: Any,
+    ranks: Iterable[int] = range(1, 6),
+    *,
+    starts: int = 5,
+    held_out: bool = False,
+    split_half: bool = False,
+    mode: Any = 0,
+    **cp: Any,
+) -> RankStudy:
+    """Fit CP at several ranks, and recommend one.
+
+    Parameters
+    ----------
+    x
+        A tensor, as for `cp`. All ranks and starts share one compression of it.
+    ranks
+        The ranks to try. Include at least one more than you expect.
+    starts
+        How many starts to run at each rank.
+    held_out
+        Also measure each rank's error on held-out cells, in five folds.
+    split_half
+        Also compare models of the even and the odd samples in `mode`.
+    **cp
+        Other options of `cp`, such as `constraints` or `mask`.
+
+    Returns
+    -------
+    RankStudy
+        Fits that diverge are evidence, so they are in its table and give no warning.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x = np.einsum("ir,jr,kr->ijk", *rng.standard_normal((3, 20, 3)))
+    >>> polyad.select_rank(x + 0.1 * rng.standard_normal(x.shape)).rank
+    3
+    """
+    ranks = options.rank_list(ranks)
+    if not isinstance(cp.get("init", ""), str):
+        raise ValueError("select_rank tries several ranks, so init cannot be a model.")
+    with opened_and_planned(x, starts=starts, **cp) as (tensor, plan):
+        mode = tensor.mode(mode)
+        models, evidence = _survey(tensor, ranks, plan)
+        # Replicates only check a rank, so polyad chooses their effort.
+        plan = plan._replace(starts=None)
+        if held_out:
+            dealt = deal(tensor, _FOLDS, plan.rng)
+            rough = plan._replace(settings=plan.settings.changed(tol=HELD_OUT_TOL))
+            errors = (held_out_error(tensor, rank, rough, dealt) for rank in ranks)
+            evidence = [e._replace(held_out_error=next(errors)) for e in evidence]
+        if split_half:
+            scores = (compare_halves(tensor, rank, plan, mode, 1).score for rank in ranks)
+            evidence = [e._replace(split_half=next(scores)) for e in evidence]
+        rounding = precision(tensor.data.energy).eps ** 0.65
+    bend = ranks[elbow(np.array(ranks), _errors(models), rounding)]
+    return RankStudy(*decide(evidence), models, bend, _evidence=evidence)
+
+
+def _survey(tensor: Tensor, ranks: list[int], plan: Plan) -> tuple[dict[int, CP], list[Evidence]]:
+    settings = plan.settings._replace(rule=plan.settings.rule._replace(surveying=True))
+    plan, cells = plan._replace(settings=settings), tensor.cells()
+    check_rank(tensor, ranks[-1], plan)
+    shared = compress(tensor.data, ranks[-1], plan.rng) if plan.init == "auto" else None
+    models: dict[int, CP] = {}
+    evidence: list[Evidence] = []
+    for rank in ranks:
+        models[rank], starts = fit_cp(tensor, rank, plan, shared)
+        found = gather(models[rank], starts, tensor, cells)
+        evidence.append(found.after(evidence[-1] if evidence else None, tensor.data.shape))
+    return models, evidence
+
+
+def _errors(models: dict[int, CP]) -> np.ndarray:
+    return np.array([model.info.relative_error for model in models.values() if model.info])

@@ -1,0 +1,270 @@
+"""`polyad.select_tucker_ranks`.
+
+The core of one large model gives the error of every smaller choice of ranks, as the sum of
+squares that its corner leaves out. Only the few choices that may win are then refined.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyad.api.tucker import wrapped
+from polyad.backend import detached, is_array
+from polyad.data import Dense
+from polyad.inputs import extras, options
+from polyad.inputs.tensor import Tensor, opened
+from polyad.kernels.arrays import precision, product, total
+from polyad.models.given import in_numpy
+from polyad.models.info import warn_unless_converged
+from polyad.models.tucker import Tucker
+from polyad.selection.fronts import elbow, pareto_front
+from polyad.selection.rank import summary_html
+from polyad.solvers.loop import Settings
+from polyad.solvers.outcome import Outcome
+from polyad.solvers.tucker.als import Problem
+from polyad.solvers.tucker.bounded import corner_errors
+from polyad.solvers.tucker.hosvd import Projection, corner
+from polyad.solvers.tucker.strategy import MAX_ITER, TOL, fit_als, fit_hooi, fit_hosvd
+from polyad.solvers.updates.constraint import FREE
+
+_ROWS = 200_000  # of the table, beyond which high ranks are spaced out
+_REFINED = 8  # smaller choices that are tried after one that meets the bound
+
+
+class Grid(NamedTuple):
+    """Choices of ranks ``(choices, modes)``, with their sizes and relative errors."""
+
+    ranks: np.ndarray
+    parameters: np.ndarray
+    errors: np.ndarray
+    floors: np.ndarray
+    """Errors that no model of those ranks can get below."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TuckerStudy:
+    """The errors of many choices of Tucker ranks, and the model to use.
+
+    Attributes
+    ----------
+    model
+        The smallest model found within `max_error`, or without one, that at the elbow.
+    reasons
+        Why, in sentences.
+    """
+
+    model: Tucker
+    reasons: list[str]
+    _grid: Grid = field(kw_only=True)
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """The ranks of `model`."""
+        return self.model.ranks
+
+    @functools.cached_property
+    def table(self) -> Any:
+        """A DataFrame of each feasible choice's error and size, indexed by its ranks.
+
+        Errors are those of the truncated HOSVD, which a fit can only lower, except for the few
+        choices that were fitted. With missing cells they are estimates.
+        """
+        pd, (ranks, parameters, errors, _), shape = extras.pandas(), self._grid, self.model.shape
+        names = self.model.names or [f"mode {mode}" for mode in range(len(shape))]
+        columns = {
+            "relative_error": errors,
+            "explained_variance": 1 - errors**2,
+            "parameters": parameters,
+            "compression_ratio": math.prod(shape) / parameters,
+        }
+        return pd.DataFrame(columns, pd.MultiIndex.from_arrays(ranks.T, names=names))
+
+    @property
+    def pareto(self) -> Any:
+        """The rows of `table` that are better than every smaller one, by rising size."""
+        return self.table.iloc[pareto_front(self._grid.parameters, self._grid.errors)]
+
+    @property
+    def headline(self) -> str:
+        """The recommendation in a sentence."""
+        return f"Use ranks {self.ranks}."
+
+    def __repr__(self) -> str:
+        return "\n".join([self.headline, *(f"- {reason}" for reason in self.reasons)])
+
+    def _repr_html_(self) -> str:
+        return summary_html(self.headline, self.reasons, self.pareto)
+
+
+def select_tucker_ranks(
+    x: Any,
+    max_error: float | None = None,
+    *,
+    max_ranks: Any = None,
+    mask: Any = None,
+    seed: int | np.random.Generator | None = 0,
+    progress: bool | None = None,
+) -> TuckerStudy:
+    """Survey the choices of Tucker ranks from one HOSVD, and fit the best.
+
+    Parameters
+    ----------
+    x
+        A tensor, as for `tucker`.
+    max_error
+        Choose the smallest model whose relative error is at most this. Without it, choose the
+        elbow of error against parameters.
+    max_ranks
+        The largest ranks to consider, given as for `tucker`. By default there is no limit, or with
+        missing cells one that leaves ten observed cells for each parameter.
+    mask, seed, progress
+        As for `cp`.
+
+    Examples
+    --------
+    >>> x = np.add.outer(np.arange(6), np.add.outer(np.arange(5), np.arange(4)))
+    >>> polyad.select_tucker_ranks(x, max_error=1e-6).ranks
+    (2, 2, 2)
+    """
+    bound = None if max_error is None else options.error_bound(max_error)
+    with (
+        opened(detached(x) if is_array(x) else x, mask=mask) as tensor,
+        options.loop_settings("Tucker", tensor.data, TOL, MAX_ITER, progress) as settings,
+    ):
+        survey = Survey(tensor, max_ranks, options.generator(seed), settings, bound)
+        model = survey.at_elbow() if bound is None else survey.within(bound)
+    assert model.info is not None
+    warn_unless_converged(model.info, stops_early=True)
+    goal = (
+        "Beyond them, each further parameter buys much less."
+        if bound is None
+        else f"This is the smallest model found with a relative error of at most {bound:g}."
+    )
+    result = (
+        f"Ranks {model.ranks} leave a relative error of {model.info.relative_error:.4g} with "
+        f"{model.n_parameters:,} parameters, one for each {model.compression_ratio:.3g} cells."
+    )
+    return TuckerStudy(model, [result, goal], _grid=survey.grid)
+
+
+class Survey:
+    """A grid of choices, and the means to fit any of them."""
+
+    def __init__(
+        self,
+        tensor: Tensor,
+        max_ranks: Any,
+        rng: np.random.Generator,
+        settings: Settings,
+        bound: float | None = None,
+    ) -> None:
+        self.tensor, self.rng, self.settings = tensor, rng, settings
+        data = tensor.data
+        for limits in _limits(tensor, max_ranks):
+            self.large, outcome = (
+                fit_hosvd(data, limits) if isinstance(data, Dense) else self._fit(limits, "auto")
+            )
+            if bound is not None and outcome.error[0] < (0.8 * bound) ** 2:
+                break
+        self.grid = _grid(self.large.core, float(outcome.error[0]), data.shape, bound)
+
+    def fitted(self, choice: int) -> Tucker:
+        """The model of a row of the grid, whose error there is brought up to date."""
+        ranks = tuple(self.grid.ranks[choice].tolist())
+        model = wrapped(self.tensor, *self._fit(ranks, corner(self.large, ranks).bases))
+        assert model.info is not None
+        self.grid.errors[choice] = model.info.relative_error
+        return model
+
+    def at_elbow(self) -> Tucker:
+        """The model at the elbow, among those that at least halve the data."""
+        _, parameters, errors, _ = self.grid
+        small = np.flatnonzero(parameters <= max(self.tensor.cells() / 2, parameters.min()))
+        rounding = precision(self.tensor.data.energy).eps ** 0.65
+        return self.fitted(small[elbow(parameters[small], errors[small], rounding)])
+
+    def within(self, bound: float) -> Tucker:
+        """The smallest model that is found to have an error of at most `bound`."""
+        _, parameters, errors, floors = self.grid
+        front = pareto_front(parameters, errors)
+        for choice in front[errors[front] <= bound]:
+            model = self.fitted(choice)
+            if errors[choice] <= bound:
+                break
+        else:
+            raise ValueError(
+                f"No ranks up to {self.large.core.shape} reach max_error={bound:g}: the least "
+                f"error is {errors.min():.4g}. Raise max_error, or max_ranks."
+            )
+        hopeful = (parameters < parameters[choice]) & (floors <= bound) & (errors <= 1.1 * bound)
+        rivals = np.flatnonzero(hopeful)
+        for rival in rivals[np.argsort(errors[rivals])][:_REFINED]:
+            if parameters[rival] < model.n_parameters:
+                smaller = self.fitted(rival)
+                model = smaller if errors[rival] <= bound else model
+        return model
+
+    def best_of_size(self, size: int) -> Tucker:
+        """The best model with at most `size` parameters, or else the smallest."""
+        _, parameters, errors, _ = self.grid
+        allowed = np.flatnonzero(parameters <= max(size, parameters.min()))
+        models = {k: self.fitted(k) for k in allowed[np.argsort(errors[allowed])][:3]}
+        return models[min(models, key=lambda choice: errors[choice])]
+
+    def _fit(self, ranks: tuple[int, ...], start: Any) -> tuple[Projection, Outcome]:
+        data = self.tensor.data
+        if not isinstance(data, Dense):
+            problem = Problem(data, (FREE,) * len(ranks), False)
+            return fit_als(problem, ranks, start, 1, self.rng, self.settings)
+        return fit_hooi(data, ranks, start, 1, self.rng, self.settings)
+
+
+def _limits(tensor: Tensor, max_ranks: Any) -> Iterator[tuple[int, ...]]:
+    """The ranks of the large model; with missing cells, rising ones, as each is a real fit."""
+    shape = tensor.data.shape
+    full = [min(size, math.prod(shape) // size) for size in shape]
+    if max_ranks is not None or isinstance(tensor.data, Dense):
+        asked = options.tucker_ranks(
+            full if max_ranks is None else max_ranks, shape, tensor.names, capped=True
+        )
+        yield tuple(min(rank or size, size) for rank, size in zip(asked, full, strict=True))
+        return
+    choices = [tuple(min(rank, size) for size in full) for rank in range(1, max(full) + 1)]
+    room = tensor.cells() / 10
+    allowed = [c for c in choices[:20] if math.prod(c) + np.dot(c, shape) <= room] or choices[:1]
+    yield from [*allowed[5:-1:6], allowed[-1]]
+
+
+def _grid(core: Dense, left: float, shape: tuple[int, ...], bound: float | None) -> Grid:
+    """The feasible corners of `core`, which has itself `left` a squared error."""
+    squares = in_numpy(corner_errors(core))[0] + left
+    axes = np.ix_(*(np.arange(1, rank + 1) for rank in core.shape))
+    cells = product(axes)
+    parameters = cells + total(rank * size for rank, size in zip(axes, shape, strict=True))
+    # No mode's rank can usefully pass the product of the others'.
+    feasible = product(rank * rank <= cells for rank in axes)
+    listed = feasible & product(np.isin(rank, _spaced(rank.size, core.shape)) for rank in axes)
+    if bound is not None:
+        sizes = np.where(feasible & (squares <= bound**2), parameters, np.inf)
+        listed.flat[sizes.argmin()] = True
+    places = np.nonzero(listed)
+    alone = [
+        squares[(*[-1] * m, place, *[-1] * (len(shape) - m - 1))] for m, place in enumerate(places)
+    ]
+    errors, floors = np.sqrt(squares[places]), np.sqrt(np.max(alone, axis=0))
+    return Grid(np.stack(places, axis=1) + 1, parameters[places], errors, floors)
+
+
+def _spaced(largest: int, ranks: tuple[int, ...]) -> Any:
+    """The ranks of one mode to list: all, or the low ones and ever fewer of the high."""
+    count = next(
+        n for n in range(max(ranks), 0, -1) if math.prod(min(n, r) for r in ranks) <= _ROWS
+    )
+    if largest <= count:
+        return np.arange(1, largest + 1)
+    half = max(count // 2, 1)
+    return np.r_[1:half, np.geomspace(half, largest, count - half + 1).round()]
