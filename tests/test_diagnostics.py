@@ -168,6 +168,14 @@ def test_labels_are_matched_and_returned():
     assert isinstance(diagnostics.slab_sse(model, X), pd.Series)
 
 
+def test_labels_that_do_not_match_are_refused():
+    a, b = polyad.cp(LABELLED[:, :-1], 3), polyad.cp(LABELLED[:, 1:], 3)
+    with pytest.raises(ValueError, match="mode 'em' lacks some of its coordinates"):
+        diagnostics.factor_match_score(a, b)
+    with pytest.raises(ValueError, match="'em' has 7 entries in x and 6 in the model"):
+        diagnostics.outliers(a, LABELLED)
+
+
 def test_other_libraries_and_other_kinds():
     import pyttb
 

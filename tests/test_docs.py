@@ -19,7 +19,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, monkeypatch):
+def test_page(page, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_default", None)
     monkeypatch.setattr(registry, "_by_name", dict(registry._by_name))
     monkeypatch.setattr(registry, "_by_type", {})
@@ -47,8 +48,16 @@ def test_the_tongue_example(backend):
 
 def test_every_public_name_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    names = [*polyad.__all__, *polyad.algebra.__all__]
+    modules = polyad, polyad.algebra, polyad.diagnostics, polyad.plot
+    names = [name for module in modules for name in module.__all__]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", manual)] == []
+
+
+def test_the_worked_studies(tmp_path):
+    command = [sys.executable, "-W", "error", ROOT / "examples" / "choose_a_rank.py", tmp_path]
+    output = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+    assert re.findall(r"Use rank (\d)", output) == ["2", "4", "4", "4", "2", "3"]
+    assert len(list(tmp_path.glob("*.png"))) == 4
 
 
 def last_figures(example):

@@ -76,6 +76,27 @@ def test_unclear_evidence_is_said(x, ranks, doubt):
     assert doubt in study.reasons[-1]
 
 
+def test_a_true_rank_above_the_range_is_not_mistaken_for_a_low_one():
+    study = polyad.select_rank(noisy(low_rank(shape=(30, 25, 20), rank=9)))
+    assert (study.rank, study.is_clear) == (5, False)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_uneven_noise_is_not_a_component(seed):
+    rng, x = np.random.default_rng(seed), low_rank(shape=(30, 25, 20), seed=seed)
+    x += 0.1 * rng.lognormal(size=(30, 1, 1)) * rng.standard_normal(x.shape)
+    assert polyad.select_rank(x).rank == 3
+
+
+def test_tucker_elbows_on_small_and_structureless_data():
+    assert polyad.select_tucker_ranks(low_rank(shape=(20, 8))).ranks == (3, 3)
+    assert polyad.select_tucker_ranks(low_rank(shape=(6, 6, 6), rank=4)).ranks == (4, 4, 4)
+    assert "unclear" in str(polyad.select_tucker_ranks(workloads.noise((20, 15, 12))))
+    x = noisy(low_rank(shape=(20, 15, 12), rank=6), 0.01)
+    x[0, 0, 0] = np.nan
+    assert polyad.select_tucker_ranks(x).ranks == (6, 6, 6)
+
+
 def test_three_images_have_rank_four():
     assert polyad.select_rank(noisy(workloads.gaussian_images(), 0.1), range(3, 6)).rank == 4
 

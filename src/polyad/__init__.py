@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from polyad import algebra, diagnostics
     from polyad import nn as nn
     from polyad import plot as plot
+    from polyad import sklearn as sklearn
     from polyad.api.cp import cp
     from polyad.api.preprocess import Preprocessing, preprocess
     from polyad.api.rescal import rescal
@@ -22,9 +23,11 @@ if TYPE_CHECKING:
         set_backend,
         use_backend,
     )
+    from polyad.files.reading import read
     from polyad.inputs.constraints import L1, Ridge, Smooth
     from polyad.models.cp import CP
     from polyad.models.info import ConvergenceWarning, Info
+    from polyad.models.loading import load
     from polyad.models.rescal import RESCAL
     from polyad.models.tucker import Tucker
     from polyad.pages.report import report
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_MODULES = ("algebra", "diagnostics", "nn", "plot")
+_MODULES = ("algebra", "diagnostics", "nn", "plot", "sklearn")
 _HOMES = {
     "api.cp": ["cp"],
     "api.preprocess": ["Preprocessing", "preprocess"],
@@ -48,9 +51,11 @@ _HOMES = {
         "set_backend",
         "use_backend",
     ],
+    "files.reading": ["read"],
     "inputs.constraints": ["L1", "Ridge", "Smooth"],
     "models.cp": ["CP"],
     "models.info": ["ConvergenceWarning", "Info"],
+    "models.loading": ["load"],
     "models.rescal": ["RESCAL"],
     "models.tucker": ["Tucker"],
     "pages.report": ["report"],
@@ -79,7 +84,9 @@ __all__ = [
     "diagnostics",
     "get_backend",
     "hosvd",
+    "load",
     "preprocess",
+    "read",
     "register_backend",
     "report",
     "rescal",

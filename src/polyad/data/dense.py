@@ -119,16 +119,16 @@ class Dense(NamedTuple):
 
     def cp_residual(self, factors: Sequence[Array]) -> Array:
         """‖x − model‖² of a CP model, to full precision."""
-        residual = total(map(self.misfit, self.cp_blocks(factors)))
+        residual = total(squared_norm(self.difference(b)) for b in self.cp_blocks(factors))
         return residual if self.lost is None else residual + self.lost
 
     def tucker_residual(self, core: "Dense", bases: Sequence[Array | None]) -> Array:
         """‖x − model‖² of a Tucker model, to full precision. `core` is laid out like `self`."""
-        return total(map(self.misfit, self.tucker_blocks(core, bases)))
+        return total(squared_norm(self.difference(b)) for b in self.tucker_blocks(core, bases))
 
-    def misfit(self, block: Block) -> Array:
-        """The sum of squared differences from one block of a model."""
-        return squared_norm(block.model - block.of(self.values))
+    def difference(self, block: Block) -> Array:
+        """One block of a model, less the data."""
+        return block.model - block.of(self.values)
 
     def cp_blocks(self, factors: Sequence[Array]) -> Iterator[Block]:
         """A CP model, a block at a time."""

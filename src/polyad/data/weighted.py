@@ -95,17 +95,18 @@ class Weighted(NamedTuple):
 
     def cp_residual(self, factors: Sequence[Array]) -> Array:
         """The weighted ‖x − model‖² of a CP model, to full precision."""
-        return total(map(self.misfit, self.target.cp_blocks(factors)))
+        return total(squared_norm(self.difference(b)) for b in self.target.cp_blocks(factors))
 
     def tucker_residual(self, core: Dense, bases: Sequence[Array | None]) -> Array:
         """The weighted ‖x − model‖² of a Tucker model, to full precision."""
-        return total(map(self.misfit, self.target.tucker_blocks(core, bases)))
+        blocks = self.target.tucker_blocks(core, bases)
+        return total(squared_norm(self.difference(block)) for block in blocks)
 
-    def misfit(self, block: Block) -> Array:
-        """The weighted sum of squared differences from one block of a model."""
+    def difference(self, block: Block) -> Array:
+        """One block of a model, less the data, times the roots of the weights."""
         xp, weights = namespace(block.model), block.of(self.weights.values)
         difference = weights * block.model - block.of(self.target.values)
-        return squared_norm(difference / xp.sqrt(real(weights) + precision(weights).tiny))
+        return difference / xp.sqrt(real(weights) + precision(weights).tiny)
 
     def unweighted(self) -> "Weighted":
         """The same observed cells, each with weight 1."""

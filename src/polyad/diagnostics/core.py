@@ -42,16 +42,16 @@ def consistency(core: np.ndarray) -> float:
     return float(100 * (1 - np.vdot(misfit, misfit).real / len(core)))
 
 
-def core_consistency(model: Any, x: Any, *, mask: Any = None) -> float:
+def core_consistency(model: Any, x: Any, *, mask: Any = None, cell_weights: Any = None) -> float:
     """How close `estimated_core` is to a superdiagonal of ones, in per cent.
 
     Near 100, the data is described by components that do not interact. Far below, the model has
     too many components, or the data is not multilinear.
     """
-    return consistency(estimated_core(model, x, mask=mask))
+    return consistency(estimated_core(model, x, mask=mask, cell_weights=cell_weights))
 
 
-def estimated_core(model: Any, x: Any, *, mask: Any = None) -> np.ndarray:
+def estimated_core(model: Any, x: Any, *, mask: Any = None, cell_weights: Any = None) -> np.ndarray:
     """The least-squares Tucker core ``(rank, rank, ...)`` for the model's factors.
 
     The factors are taken at unit norm with the weights in the first mode, however the model is
@@ -59,7 +59,7 @@ def estimated_core(model: Any, x: Any, *, mask: Any = None) -> np.ndarray:
     the solution nearest to the model's own.
     """
     model = as_cp(model)
-    with opened_for(model, x, mask) as tensor:
+    with opened_for(model, x, mask, cell_weights) as tensor:
         return free_core(Components.of(model), tensor).core
 
 

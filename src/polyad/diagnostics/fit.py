@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, compiled, namespace, read
-from polyad.data import Weighted
+from polyad.backend import Array, compiled, namespace
 from polyad.inputs.labels import by_entry
 from polyad.inputs.tensor import Tensor
-from polyad.kernels.arrays import total
+from polyad.kernels.arrays import conj, real, total
 from polyad.models.given import Fitted, as_model, in_numpy, opened_for
 
 
@@ -58,20 +57,25 @@ def residuals(model: Any, x: Any, *, mask: Any = None) -> np.ndarray:
 
 def slice_squares(fitted: Fitted, tensor: Tensor, mode: int) -> np.ndarray:
     """`slab_sse`, bare."""
-    squares: np.ndarray = in_numpy(_slice_squares(fitted, mode)) * tensor.scale() ** 2
-    if isinstance(fitted.data, Weighted):
-        squares[read(compiled(Weighted.coverage)(fitted.data, mode))[0] == 0] = np.nan
-    return squares
+    squares: np.ndarray = in_numpy(_slice_squares(fitted, (mode,))[0]) * tensor.scale() ** 2
+    return np.where(tensor.slice_cells(mode) > 0, squares, np.nan)
+
+
+def slice_variances(fitted: Fitted, tensor: Tensor) -> list[np.ndarray]:
+    """For each mode, each slice's mean squared error, with any cell weights, in solvers' units."""
+    modes = tuple(range(len(fitted.rows)))
+    pairs = zip(modes, _slice_squares(fitted, modes), strict=True)
+    return [in_numpy(sums) / np.maximum(tensor.slice_cells(mode), 1) for mode, sums in pairs]
 
 
 @compiled
-def _slice_squares(fitted: Fitted, mode: int) -> Array:
-    data = fitted.data.unweighted() if isinstance(fitted.data, Weighted) else fitted.data
-    xp, axis = namespace(data.energy), data.target.axes[mode]
-    others = tuple(a for a in range(len(data.shape) + 1) if a != axis + 1)
-    sums = []
+def _slice_squares(fitted: Fitted, modes: tuple[int, ...]) -> tuple[Array, ...]:
+    data, xp = fitted.data, namespace(fitted.data.energy)
+    every = range(len(data.shape) + 1)
+    sums: dict[int, list[Array]] = {data.target.axes[mode]: [] for mode in modes}
     for block in fitted.blocks():
-        seen = block.of(data.weights.values) if isinstance(data, Weighted) else 1
-        difference = seen * block.model - block.of(data.target.values)
-        sums.append(xp.sum(xp.abs(difference) ** 2, axis=others))
-    return xp.concat(sums) if block.axis == axis else total(sums)
+        difference = data.difference(block)
+        squares = real(difference * conj(difference))
+        for axis, parts in sums.items():
+            parts.append(xp.sum(squares, axis=tuple(a for a in every if a != axis + 1)))
+    return tuple(xp.concat(p) if axis == block.axis else total(p) for axis, p in sums.items())

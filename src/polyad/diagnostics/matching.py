@@ -145,11 +145,14 @@ def _comparable(model: CP, other: CP, skip_modes: Any) -> tuple[Components, list
     if not modes:
         raise ValueError("skip_modes leaves no mode to compare.")
     factors = [in_numpy(factor) for factor in other.factors]
-    factors = matched_factors(other, factors, model.labels, [False] * order)
+    sizes = dict(zip(other.names, other.shape, strict=False))
     for mode in modes:
-        if len(factors[mode]) != model.shape[mode]:
+        size = sizes.get(model.names[mode], other.shape[mode]) if model.names else other.shape[mode]
+        if size != model.shape[mode]:
             raise ValueError(
-                f"Mode {mode} has size {model.shape[mode]} in one model and {len(factors[mode])} "
-                f"in the other. To compare the rest, pass skip_modes={mode}."
+                f"Mode {mode} has size {model.shape[mode]} in one model and {size} in the other. "
+                f"To compare the rest, pass skip_modes={mode}."
             )
+    strict = [mode in modes for mode in range(order)]
+    factors = matched_factors(other, factors, model.labels, strict, "One model's factor")
     return Components.of((other.weights, factors)), modes

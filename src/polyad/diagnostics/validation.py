@@ -18,7 +18,7 @@ from polyad.kernels.arrays import send
 from polyad.models.cp import CP
 from polyad.models.given import in_numpy
 
-HELD_OUT_TOL = 1e-3  # folds differ from each other by far more than this
+HELD_OUT: dict[str, Any] = {"tol": 1e-3, "max_iter": 60}  # folds differ by far more than is left
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +57,10 @@ def cross_validate(x: Any, rank: int, *, folds: int = 5, **cp: Any) -> float:
     """The relative error of CP on cells that it was not fitted to.
 
     The observed cells are dealt at random into `folds`, and each fold is predicted from the rest.
-    Other options are those of `polyad.cp`, with a default `tol` of 1e-3.
+    Other options are those of `polyad.cp`, with defaults of ``tol=1e-3, max_iter=60``.
     """
     rank, folds = options.whole_number(rank, "rank"), options.whole_number(folds, "folds", 2)
-    with opened_and_planned(x, **{"tol": HELD_OUT_TOL} | cp) as (tensor, plan):
+    with opened_and_planned(x, **HELD_OUT | cp) as (tensor, plan):
         return held_out_error(tensor, rank, plan, deal(tensor, folds, plan.rng))
 
 

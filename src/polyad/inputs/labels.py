@@ -146,7 +146,11 @@ def by_entry(values: np.ndarray, labels: Labels | None, axis: int, name: str) ->
 
 
 def matched_factors(
-    model: Any, factors: list[Any], labels: Labels | None, fixed: Sequence[bool]
+    model: Any,
+    factors: list[Any],
+    labels: Labels | None,
+    fixed: Sequence[bool],
+    who: str = "The fixed factor",
 ) -> list[Any]:
     """A starting model's factors, in the order of the data's modes and coordinates.
 
@@ -170,9 +174,7 @@ def matched_factors(
             if index.is_unique and (places := index.get_indexer(target)).min() >= 0:
                 factor = factor[..., places, :]
             elif held and not (index.name is None and index.tolist() == list(range(len(index)))):
-                raise ValueError(
-                    f"The fixed factor of mode {name!r} lacks some of its coordinates."
-                )
+                raise ValueError(f"{who} of mode {name!r} lacks some of its coordinates.")
         matched.append(factor)
     return matched
 

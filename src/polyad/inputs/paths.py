@@ -9,6 +9,16 @@ from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 
+TABLES = (".csv", ".xlsx")
+EXPORTS = (*TABLES, ".mat")
+
+
+def check_ending(path: PathLike, endings: tuple[str, ...]) -> str:
+    """The ending of `path`, which must be one of `endings`."""
+    if (ending := Path(path).suffix.lower()) not in endings:
+        raise ValueError(f"{path} must end in one of {', '.join(endings)}, to name its format.")
+    return ending
+
 
 def writable(path: PathLike) -> Path:
     """The file that `path` leads to, once it is known to have a folder to go in."""

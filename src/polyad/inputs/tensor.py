@@ -106,9 +106,14 @@ class Tensor(NamedTuple):
 
     def cells(self) -> int:
         """How many cells of a single tensor are observed."""
+        return int(self.slice_cells(0).sum())
+
+    def slice_cells(self, mode: int) -> np.ndarray:
+        """How many cells of each of its slices are."""
+        shape = self.data.shape
         if isinstance(self.data, Weighted):
-            return int(self.observed_cells(0).sum())
-        return math.prod(self.data.shape)
+            return np.asarray(self.observed_cells(mode)[0])
+        return np.full(shape[mode], math.prod(shape) / shape[mode])
 
     def in_numpy(self) -> np.ndarray:
         """A single tensor as the user gave it, with NaN for missing cells."""

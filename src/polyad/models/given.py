@@ -82,6 +82,12 @@ def opened_for(
     model: Model, x: Any, mask: Any = None, cell_weights: Any = None
 ) -> Iterator[Tensor]:
     """`x` as data that matches `model` cell for cell."""
+    sizes = dict(getattr(x, "sizes", {}))
+    for name, size in zip(model.names, model.shape, strict=False):
+        if sizes.get(name, size) != size:  # matching would pass over entries without a word
+            raise ValueError(
+                f"Mode {name!r} has {sizes[name]} entries in x and {size} in the model."
+            )
     x, labels, cells = rearranged_with(x, model.labels, "x", mask, cell_weights)
     x = detached(x) if is_array(x) else x
     with opened(x, 0, *cells, labels=labels or model.labels, beside=model._arrays()[0]) as tensor:

@@ -14,7 +14,10 @@ import numpy as np
 from polyad.backend import Array, Placement, backend_of, first_array, map_arrays, read
 from polyad.inputs.arrays import send_host_data
 from polyad.inputs.labels import Labels
+from polyad.inputs.paths import PathLike
+from polyad.models.export import export
 from polyad.models.info import Info
+from polyad.models.saving import save
 from polyad.solvers.updates.constraint import Constraint
 
 
@@ -99,6 +102,17 @@ class Model(ABC):
 
         return self._with(**{name: map_arrays(move, getattr(self, name)) for name in self._parts})
 
+    def save(self, path: PathLike) -> None:
+        """Write the model, whole, as one .npz file for `polyad.load`.
+
+        If that fails, a file that was already there is left as it was.
+        """
+        save(self, path)
+
+    def export(self, path: PathLike) -> None:
+        """Write the model's numbers and labels for other programs, as .csv, .xlsx or .mat."""
+        export(self, path)
+
     def labelled(self) -> tuple[Any, Any]:
         """The weights or core in NumPy, and each factor as a DataFrame indexed by its mode."""
         head, factors = self.to("numpy")
@@ -166,6 +180,10 @@ class Model(ABC):
     def _with(self, **changes: Any) -> Self:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return self._of(**fields | changes)
+
+    def _other_arrays(self) -> dict[str, Array]:
+        """By name, the arrays that are not among `loadings`."""
+        return {self._parts[0]: self[0]}
 
     def _arrays(self) -> list[Array]:
         arrays: list[Array] = []

@@ -44,16 +44,21 @@ def panels(
     return figure, axes
 
 
-def text(label: Any) -> str:
+def text(label: Any, longest: int = 36) -> str:
     """A user's label, short, and never read as mathematics or as a hidden legend entry."""
     words = str(label)
-    words = words if len(words) <= 40 else words[:39] + "…"
+    words = (
+        words
+        if len(words) <= longest
+        else f"{words[: longest // 3]}…{words[1 - 2 * longest // 3 :]}"
+    )
     return words.replace("$", r"\$").replace("_", " _", words.startswith("_"))
 
 
-def colour(component: int) -> str:
+def colour(component: int) -> Any:
     """The colour that a component has in every plot."""
-    return f"C{component % 10}"
+    paler = extras.need("matplotlib", "plot").colormaps["tab20"](2 * (component % 10) + 1)
+    return paler if component // 10 % 2 else f"C{component % 10}"
 
 
 def plain(values: Any) -> np.ndarray:
@@ -63,7 +68,7 @@ def plain(values: Any) -> np.ndarray:
 
 def is_continuous(index: Any) -> bool:
     """Whether labels are numbers or dates, and so lie along a line."""
-    return bool(index.dtype.kind in "iufM" and index.is_unique and not index.hasnans)
+    return bool(index.dtype.kind in "iufmM" and index.is_unique and not index.hasnans)
 
 
 def positions(axis: Any, index: Any, name: Any) -> np.ndarray:
@@ -75,10 +80,13 @@ def positions(axis: Any, index: Any, name: Any) -> np.ndarray:
         elif index.dtype.kind == "M":
             axis.set_tick_params(rotation=30)
             return np.asarray(index.tz_localize(None))
+        elif index.dtype.kind == "m":
+            axis.set_label_text(f"{text(name)} (seconds)")
+            return np.asarray(index.total_seconds())
         return np.asarray(index)
     places = np.arange(len(index))
     shown = places[:: math.ceil(len(places) / _MOST_TICKS)]
-    words = [text(label) for label in index[shown]]
+    words = [text(label, 15) for label in index[shown]]
     crowded = axis.axis_name == "x" and len(words) * max(map(len, words)) > 30
     axis.set_ticks(shown, words, rotation=90 * crowded, fontsize=7 if len(words) > 15 else None)
     return places
@@ -120,7 +128,7 @@ def error_axis(ax: Axes, errors: Any) -> None:
 def name_points(ax: Axes, xs: Any, ys: Any, labels: Any) -> None:
     """Write a label beside each point, in turn, unless an earlier one is in the way."""
     taken: list[tuple[float, float]] = []
-    for x, y, label in zip(xs, ys, map(text, labels), strict=True):
+    for x, y, label in zip(xs, ys, (text(label, 18) for label in labels), strict=True):
         width, height = 0.02 * len(label) * ax.dataLim.width, 0.04 * ax.dataLim.height
         if all(abs(x - a) > width or abs(y - b) > height for a, b in taken):
             ax.annotate(label, (x, y), xytext=(4, 3), textcoords="offset points", fontsize=8)

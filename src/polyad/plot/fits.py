@@ -80,7 +80,7 @@ def slices(
     shared = canvas.signed_scale(np.r_[plain(data), plain(fitted)])
     views = {"data": data, "model": fitted, "residual": data - fitted}
     where = ", ".join(
-        f"{text(labels.names[m])} = {text(labels.indexes[m][k])}" for m, k in chosen.items()
+        f"{text(labels.names[m], 12)} = {text(labels.indexes[m][k], 15)}" for m, k in chosen.items()
     )
     figure, axes = canvas.panels(ax, 3)
     for each, (name, values) in zip(axes, views.items(), strict=True):

@@ -32,8 +32,14 @@ def components(model: Any, *, bands: diagnostics.Bands | None = None, ax: Any = 
         _draw(each, labels, mode, factor, edges)
     axes[0].set_ylabel("loading")
     widest = max(axes, key=lambda each: len(each.get_legend_handles_labels()[0]))
-    if 1 < len((entries := widest.get_legend_handles_labels())[0]) <= 10:
-        axes[-1].legend(*entries, title="component", frameon=False, loc=(1.02, 0.05))
+    if 1 < len((entries := widest.get_legend_handles_labels())[0]) <= 20:
+        axes[-1].legend(
+            *entries,
+            title="component",
+            frameon=False,
+            loc=(1.02, 0),
+            ncols=1 + len(entries[0]) // 9,
+        )
     return figure
 
 

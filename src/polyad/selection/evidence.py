@@ -1,6 +1,7 @@
 """What one rank's fit says for and against it."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from polyad.backend import read
 from polyad.diagnostics.components import degeneracy
 from polyad.diagnostics.core import consistency, free_core
+from polyad.diagnostics.fit import slice_variances
 from polyad.diagnostics.matching import Components
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
@@ -27,6 +29,8 @@ class Evidence(NamedTuple):
     loss: float
     noise: float
     """What is left per cell that the model was not free to fit. Infinite if there is none."""
+    chance: float
+    """The most that a component would gain on noise as uneven as the residuals."""
     is_exact: bool
     core_consistency: float
     interaction: float
@@ -38,6 +42,8 @@ class Evidence(NamedTuple):
     stability: float
     signal_to_noise: float = math.nan
     """What the last components gain, as a multiple of what a component fitted to noise would."""
+    signal_to_white: float = math.nan
+    """The same, if the noise were alike in every cell."""
     held_out_error: float = math.nan
     split_half: float = math.nan
 
@@ -45,19 +51,20 @@ class Evidence(NamedTuple):
         """With `signal_to_noise`, given the next lower rank that was tried."""
         rank, loss = (previous.rank, previous.loss) if previous else (0, 1.0)
         if previous and previous.is_exact:
-            return self._replace(signal_to_noise=0.0)
-        # The spectral norm of a Gaussian tensor is at most σ times the sum of these roots.
-        chance = self.noise * sum(map(math.sqrt, shape)) ** 2
+            return self._replace(signal_to_noise=0.0, signal_to_white=0.0)
         gain = max(loss - self.loss, 0) / (self.rank - rank)
-        return self._replace(signal_to_noise=gain / chance if chance else math.inf)
+        white = self.noise * _reach(shape, [1] * len(shape))
+        ratios = [gain / chance if chance else math.inf for chance in (self.chance, white)]
+        return self._replace(signal_to_noise=ratios[0], signal_to_white=ratios[1])
 
 
 def gather(model: CP, field: Field | None, tensor: Tensor, cells: int) -> Evidence:
     """The evidence of a model, whose starts ended at `field`, on `cells` observed cells."""
     assert model.info is not None
     components, order, loss = Components.of(model), len(model.shape), model.info.relative_error**2
+    fitted = Fitted.of(model, tensor)
     if tensor.units.weight_scale is not None:
-        loss = Fitted.of(model, tensor).error()
+        loss = fitted.error()
     spare = cells - model.rank * (sum(model.shape) - order + 1)
     noise = loss / spare if spare > 0 else math.inf
     rounding = precision(tensor.data.energy).eps ** 1.3
@@ -70,6 +77,7 @@ def gather(model: CP, field: Field | None, tensor: Tensor, cells: int) -> Eviden
         model.rank,
         loss,
         noise,
+        noise * _reach(model.shape, [_peak(v, cells) for v in slice_variances(fitted, tensor)]),
         loss < rounding and spare > 0,
         per_cent,
         interaction,
@@ -77,6 +85,21 @@ def gather(model: CP, field: Field | None, tensor: Tensor, cells: int) -> Eviden
         model.info.status,
         *_agreement(field, rounding),
     )
+
+
+def _reach(shape: tuple[int, ...], peaks: Sequence[float]) -> float:
+    """The squared spectral norm of unit noise, bounded by its longest fibre along each mode.
+
+    `peaks` gives each mode's noisiest slice, as a multiple of the mean variance.
+    """
+    fibres = (size * math.prod(peaks) / peak for size, peak in zip(shape, peaks, strict=True))
+    return sum(map(math.sqrt, fibres)) ** 2
+
+
+def _peak(variances: np.ndarray, cells: int) -> float:
+    """The largest variance over the mean, beyond what sampling would make of equal ones."""
+    sampling = 1 + 3 * math.sqrt(2 * len(variances) / cells)
+    return max(float(variances.max() / (variances.mean() or 1) / sampling), 1.0)
 
 
 def _agreement(field: Field | None, rounding: float) -> tuple[np.ndarray, float]:

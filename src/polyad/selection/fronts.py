@@ -10,15 +10,15 @@ def pareto_front(parameters: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return order[errors[order] < best_before]
 
 
-def elbow(parameters: np.ndarray, errors: np.ndarray, rounding: float) -> int:
-    """The place of the model after which a parameter buys the least, compared with before.
+def elbow(parameters: np.ndarray, errors: np.ndarray, rounding: float) -> tuple[int, float]:
+    """The place of the model after which a parameter buys the least, and how many times less.
 
     This is the convex hull rule of Ceulemans and Kiers (2006), on squared errors, from the zero
     model on. If errors reach `rounding`, it is the first model that does.
     """
     front = pareto_front(parameters, errors)
     if errors[front[-1]] <= rounding:
-        return int(front[np.argmax(errors[front] <= rounding)])
+        return int(front[np.argmax(errors[front] <= rounding)]), np.inf
     points = np.r_[[[0.0, 1.0]], np.c_[parameters[front], errors[front] ** 2]]
 
     def slope(a: int, b: int) -> float:
@@ -32,4 +32,5 @@ def elbow(parameters: np.ndarray, errors: np.ndarray, rounding: float) -> int:
     bends = {
         b: slope(a, b) / slope(b, c) for a, b, c in zip(hull, hull[1:], hull[2:], strict=False)
     }
-    return int(front[max(bends, key=bends.__getitem__, default=hull[-1]) - 1])
+    sharpest = max(bends, key=bends.__getitem__, default=hull[-1])
+    return int(front[sharpest - 1]), bends.get(sharpest, 1.0)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polyad.api.cp import Plan, check_rank, fit_cp, opened_and_planned
-from polyad.diagnostics.validation import HELD_OUT_TOL, compare_halves, deal, held_out_error
+from polyad.diagnostics.validation import HELD_OUT, compare_halves, deal, held_out_error
 from polyad.inputs import extras, options
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
@@ -54,7 +54,7 @@ class RankStudy:
 
     def smallest_rank(self, max_error: float) -> int:
         """The lowest rank tried whose relative error is at most `max_error`."""
-        bound, errors = options.error_bound(max_error), _errors(self.models)
+        bound, errors = options.error_bound(max_error), _errors(self._evidence)
         if min(errors) > bound:
             raise ValueError(
                 f"No rank that was tried reaches a relative error of {bound:g}: the least is "
@@ -65,7 +65,7 @@ class RankStudy:
     @functools.cached_property
     def table(self) -> Any:
         """A DataFrame of the evidence, with a row for each rank."""
-        pd, errors, models = extras.pandas(), _errors(self.models), self.models.values()
+        pd, errors, models = extras.pandas(), _errors(self._evidence), self.models.values()
         evidence = pd.DataFrame(self._evidence).set_index("rank")
         table = evidence[["signal_to_noise", "core_consistency", "stability", "degeneracy"]].assign(
             parameters=[model.n_parameters for model in models],
@@ -160,14 +160,14 @@ def select_rank(
         plan = plan._replace(starts=None)
         if held_out:
             dealt = deal(tensor, _FOLDS, plan.rng)
-            rough = plan._replace(settings=plan.settings.changed(tol=HELD_OUT_TOL))
+            rough = plan._replace(settings=plan.settings.changed(**HELD_OUT))
             errors = (held_out_error(tensor, rank, rough, dealt) for rank in ranks)
             evidence = [e._replace(held_out_error=next(errors)) for e in evidence]
         if split_half:
             scores = (compare_halves(tensor, rank, plan, mode, 1).score for rank in ranks)
             evidence = [e._replace(split_half=next(scores)) for e in evidence]
         rounding = precision(tensor.data.energy).eps ** 0.65
-    bend = ranks[elbow(np.array(ranks), _errors(models), rounding)]
+    bend = ranks[elbow(np.array(ranks), _errors(evidence), rounding)[0]]
     return RankStudy(*decide(evidence), models, bend, _evidence=evidence)
 
 
@@ -185,5 +185,5 @@ def _survey(tensor: Tensor, ranks: list[int], plan: Plan) -> tuple[dict[int, CP]
     return models, evidence
 
 
-def _errors(models: dict[int, CP]) -> np.ndarray:
-    return np.array([model.info.relative_error for model in models.values() if model.info])
+def _errors(evidence: list[Evidence]) -> np.ndarray:
+    return np.sqrt([each.loss for each in evidence])

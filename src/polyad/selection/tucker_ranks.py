@@ -120,7 +120,7 @@ def select_tucker_ranks(
         elbow of error against parameters.
     max_ranks
         The largest ranks to consider, given as for `tucker`. By default there is no limit, or with
-        missing cells one that leaves ten observed cells for each parameter.
+        missing cells one that the observed cells can support, and at most 20.
     mask, seed, progress
         As for `cp`.
 
@@ -136,14 +136,15 @@ def select_tucker_ranks(
         options.loop_settings("Tucker", tensor.data, TOL, MAX_ITER, progress) as settings,
     ):
         survey = Survey(tensor, max_ranks, options.generator(seed), settings, bound)
-        model = survey.at_elbow() if bound is None else survey.within(bound)
+        if bound is None:
+            model, goal = survey.at_elbow()
+        else:
+            model = survey.within(bound)
+            goal = f"This is the smallest model found with a relative error of at most {bound:g}."
+        if max_ranks is not None or not tensor.is_complete:
+            goal += f" Ranks up to {survey.large.core.shape} were considered; max_ranks sets that."
     assert model.info is not None
     warn_unless_converged(model.info, stops_early=True)
-    goal = (
-        "Beyond them, each further parameter buys much less."
-        if bound is None
-        else f"This is the smallest model found with a relative error of at most {bound:g}."
-    )
     result = (
         f"Ranks {model.ranks} leave a relative error of {model.info.relative_error:.4g} with "
         f"{model.n_parameters:,} parameters, one for each {model.compression_ratio:.3g} cells."
@@ -180,12 +181,19 @@ class Survey:
         self.grid.errors[choice] = model.info.relative_error
         return model
 
-    def at_elbow(self) -> Tucker:
-        """The model at the elbow, among those that at least halve the data."""
-        _, parameters, errors, _ = self.grid
-        small = np.flatnonzero(parameters <= max(self.tensor.cells() / 2, parameters.min()))
-        rounding = precision(self.tensor.data.energy).eps ** 0.65
-        return self.fitted(small[elbow(parameters[small], errors[small], rounding)])
+    def at_elbow(self) -> tuple[Tucker, str]:
+        """The model at the elbow, and how clear that is."""
+        ranks, parameters, errors, _ = self.grid
+        rounding, cells = precision(self.tensor.data.energy).eps ** 0.65, self.tensor.cells()
+        # Near the full ranks every tensor is fitted, and the front bends at random.
+        freedom = parameters - (ranks**2).sum(axis=1)
+        telling = (freedom <= cells / 2) | ((errors <= rounding) & (freedom < cells))
+        small = np.flatnonzero(telling | (parameters == parameters.min()))
+        place, bend = elbow(parameters[small], errors[small], rounding)
+        reason = f"Beyond them, each further parameter buys {bend:.3g} times less."
+        if bend < 3:
+            reason = "The evidence is unclear: the error falls with no elbow. Give a max_error."
+        return self.fitted(small[place]), "They fit exactly." if bend == np.inf else reason
 
     def within(self, bound: float) -> Tucker:
         """The smallest model that is found to have an error of at most `bound`."""
@@ -234,7 +242,8 @@ def _limits(tensor: Tensor, max_ranks: Any) -> Iterator[tuple[int, ...]]:
         yield tuple(min(rank or size, size) for rank, size in zip(asked, full, strict=True))
         return
     choices = [tuple(min(rank, size) for size in full) for rank in range(1, max(full) + 1)]
-    room = tensor.cells() / 10
+    missing = 1 - tensor.cells() / math.prod(shape)
+    room = tensor.cells() / (1.5 + 12 * missing)
     allowed = [c for c in choices[:20] if math.prod(c) + np.dot(c, shape) <= room] or choices[:1]
     yield from [*allowed[5:-1:6], allowed[-1]]
 

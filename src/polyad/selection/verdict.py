@@ -16,6 +16,8 @@ CONSISTENT, DOUBTFUL = 80.0, 50.0
 AGREEING = 0.95
 REPLICATED = 0.9
 
+_NOISE = "the fit gains no more than it would from fitting noise"
+
 
 class Verdict(NamedTuple):
     """A rank, whether the evidence for it is clear, and why."""
@@ -46,14 +48,23 @@ def decide(evidence: Sequence[Evidence]) -> Verdict:
 def _objections(rank: Evidence, following: Evidence | None) -> list[str]:
     if rank.signal_to_noise == 0 and rank.is_exact:
         return ["a lower rank already fits exactly"]
-    if not rank.signal_to_noise > ABOVE_NOISE:
-        return ["the fit gains no more than it would from fitting noise"]
-    if rank.interaction <= 1 and _is_floor(rank, following):
+    if not rank.signal_to_white > ABOVE_NOISE:
+        return [_NOISE]
+    is_real = rank.signal_to_noise > ABOVE_NOISE
+    if is_real and rank.interaction <= 1 and _is_floor(rank, following):
         return []  # all these components are needed, even if they are not unique
+    if following is None and _is_promising(rank):
+        return []  # below the true rank, starts differ in which components they find
     found = _flaws(rank)
     if rank.core_consistency < DOUBTFUL and not _is_multilinear(rank, following):
         found.insert(0, f"core consistency is {_per_cent(rank.core_consistency)}")
-    return found
+    return found if found or is_real else [f"{_NOISE} as uneven as the residuals"]
+
+
+def _is_promising(rank: Evidence) -> bool:
+    """Whether a rank gains much, with components that neither interact nor cancel."""
+    is_sound = rank.core_consistency >= CONSISTENT and rank.degeneracy >= DEGENERATE
+    return is_sound and rank.signal_to_noise > 2 * ABOVE_NOISE and rank.status != "diverging"
 
 
 def _flaws(rank: Evidence) -> list[str]:
@@ -89,7 +100,7 @@ def _doubts(evidence: Sequence[Evidence], place: int) -> list[str]:
         found.append(f"rank {chosen.rank - 1} was not tried")
     if chosen.core_consistency < CONSISTENT and not _is_multilinear(chosen, following):
         found.append("this core consistency is neither high nor low")
-    if flaws := _flaws(chosen):
+    if (flaws := _flaws(chosen)) and (following or chosen.is_exact):
         found.append(f"this many are needed, but {_listed(flaws)}, which a constraint may cure")
     if chosen.split_half < REPLICATED:
         found.append(f"two halves of the samples disagree (match {chosen.split_half:.2f})")
@@ -99,9 +110,11 @@ def _doubts(evidence: Sequence[Evidence], place: int) -> list[str]:
         found.append("this fit stopped at max_iter")
     if following and following.held_out_error < 0.8 * chosen.held_out_error > 1e-5:
         found.append(f"rank {following.rank} predicts held-out cells much better")
-    better = [each for each in evidence[place + 1 :] if each.loss < chosen.loss / 4]
-    if better and not chosen.is_exact:
-        found.append(f"rank {better[0].rank} leaves under half the error, so structure remains")
+    higher = [each for each in evidence[place + 1 :] if each.signal_to_white > 2 * ABOVE_NOISE]
+    if better := [each.rank for each in higher if each.loss < chosen.loss / 4]:
+        found.append(f"rank {better[0]} leaves under half the error, so structure remains")
+    elif sound := [each.rank for each in higher if each.core_consistency >= CONSISTENT]:
+        found.append(f"rank {sound[0]} has a consistent core too, and gains more than white noise")
     return found
 
 

@@ -1,0 +1,114 @@
+"""The commands."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Option, Typer
+
+import polyad
+from polyad.cli import work
+from polyad.cli.options import Fit, Input, Outputs, Run, grouped, rank_each, rank_range
+
+app = Typer(
+    help="Decompose a tensor in a file. For a start: polyad select FILE --report report.html",
+    add_completion=False,
+    rich_markup_mode=None,  # loading Rich would double the time to help
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+Rank = Annotated[int, Option("--rank", "-r", help="The number of components.")]
+MaxError = Annotated[
+    float | None, Option(help="Instead of --ranks: the largest relative error, such as 0.05.")
+]
+
+
+@app.command()
+@grouped
+def cp(data: Input, rank: Rank, outputs: Outputs, fit: Fit, run: Run) -> None:
+    """Fit a CP (PARAFAC) model.
+
+    Example: polyad cp samples.csv --rank 3 --out model.npz --report report.html
+    """
+    work.fit(
+        lambda x: polyad.cp(x, rank, **fit.keywords(), progress=run.progress), data, outputs, run
+    )
+
+
+@app.command()
+@grouped
+def tucker(
+    data: Input,
+    ranks: Annotated[
+        str | None, Option(metavar="5,9,5", help="The rank of each mode, or 'all'.")
+    ] = None,
+    max_error: MaxError = None,
+    *,
+    outputs: Outputs,
+    fit: Fit,
+    run: Run,
+) -> None:
+    """Fit a Tucker model, of given ranks or within an error.
+
+    Example: polyad tucker samples.csv --max-error 0.05 --out model.npz
+    """
+    asked = _ranks_or_error(ranks, max_error) | fit.keywords()
+    work.fit(lambda x: polyad.tucker(x, **asked, progress=run.progress), data, outputs, run)
+
+
+@app.command()
+@grouped
+def select(
+    data: Input,
+    ranks: Annotated[str, Option(help="The ranks to try, such as 1-6 or 2,4,8.")] = "1-5",
+    held_out: Annotated[bool, Option("--held-out", help="Also cross-validate.")] = False,
+    split_half: Annotated[
+        bool, Option("--split-half", help="Also compare halves of the samples.")
+    ] = False,
+    *,
+    outputs: Outputs,
+    fit: Fit,
+    run: Run,
+) -> None:
+    """Recommend a CP rank, and say why.
+
+    Example: polyad select eem_folder --ranks 1-6 --nonnegative --report report.html
+    """
+    asked = {"ranks": rank_range(ranks), "held_out": held_out, "split_half": split_half}
+    asked |= fit.keywords()
+    work.fit(lambda x: polyad.select_rank(x, **asked, progress=run.progress), data, outputs, run)  # type: ignore[arg-type]
+
+
+@app.command()
+@grouped
+def transform(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model that was saved with --out.")],
+    data: Input,
+    mode: Annotated[str, Option(help="The mode of the samples, by name or from 0.")] = "0",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the scores as .csv or .xlsx.")
+    ] = None,
+    *,
+    run: Run,
+) -> None:
+    """Score new samples with a saved model.
+
+    Example: polyad transform model.npz new.csv --out scores.csv
+    """
+    work.transform(model, data, int(mode) if mode.lstrip("-").isdecimal() else mode, out, run)
+
+
+@app.command()
+def backends(
+    as_json: Annotated[bool, Option("--json", help="Print them as JSON.")] = False,
+) -> None:
+    """List the backends that are installed."""
+    names = polyad.available_backends()
+    print(json.dumps({"backends": names}) if as_json else "\n".join(names))
+
+
+def _ranks_or_error(ranks: str | None, max_error: float | None) -> dict[str, Any]:
+    if (ranks is None) == (max_error is None):
+        raise BadParameter("Give either --ranks or --max-error.")
+    return {"ranks": rank_each(ranks), "max_error": max_error}

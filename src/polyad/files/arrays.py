@@ -1,0 +1,171 @@
+"""Files of named arrays: NumPy, MATLAB, HDF5, NetCDF and Zarr."""
+
+import contextlib
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from polyad.files.source import Source, labelled
+from polyad.inputs import extras
+from polyad.inputs.memory import check_memory
+
+
+def from_npy(source: Source) -> Any:
+    """The one array of a .npy file."""
+    return _from_named({"array": np.lib.format.open_memmap(source.path, "r")}, source)
+
+
+def from_npz(source: Source) -> Any:
+    """An array of a .npz file. Pickled members are never opened."""
+    with zipfile.ZipFile(source.path) as archive:
+        check_memory(sum(member.file_size for member in archive.infolist()), str(source.path))
+        if "polyad_format.npy" in archive.namelist():
+            raise source.error("it is a saved model, not data. Open it with polyad.load.")
+        arrays = {}
+        for name in archive.namelist():
+            if name.endswith(".npy") and b"|O" not in archive.open(name).read(128).split(b"}")[0]:
+                arrays[name[:-4]] = np.lib.format.read_array(archive.open(name), allow_pickle=False)
+    return _from_named(arrays, source)
+
+
+def from_mat(source: Source) -> Any:
+    """An array of a MATLAB file, or of a struct in it."""
+    from scipy.io import loadmat, matlab
+
+    if matlab.matfile_version(source.path)[0] == 2:  # version 7.3
+        return from_hdf5(source, is_matlab=True)
+    return _from_named(dict(_flattened(loadmat(source.path, simplify_cells=True))), source)
+
+
+def from_hdf5(source: Source, is_matlab: bool = False) -> Any:
+    """A dataset of an HDF5 file. MATLAB writes its axes in reverse."""
+    h5py, arrays = extras.need("h5py", "files"), {}
+
+    def visit(name: str, item: Any) -> None:
+        is_text = item.attrs.get("MATLAB_class") == b"char"
+        if isinstance(item, h5py.Dataset) and item.shape and not (name.startswith("#") or is_text):
+            arrays[name] = item
+
+    with h5py.File(source.path) as file:
+        file.visititems(visit)
+        if any("DIMENSION_LIST" in array.attrs for array in arrays.values()):
+            return from_netcdf(source, engine="h5netcdf", phony_dims="sort")
+        return _from_named({n: _Reversed(a) if is_matlab else a for n, a in arrays.items()}, source)
+
+
+def from_zarr(source: Source) -> Any:
+    """A Zarr array, or one of a group."""
+    zarr = extras.need("zarr", "files")
+    root = zarr.open(source.path, mode="r")
+    if isinstance(root, zarr.Array):
+        return _from_named({"array": root}, source)
+    arrays = {name: a for name, a in root.members(max_depth=None) if isinstance(a, zarr.Array)}
+    if all(_zarr_names(array) or not array.shape for array in arrays.values()):
+        return from_netcdf(source, engine="zarr", consolidated=False)
+    return _from_named(arrays, source)
+
+
+def from_netcdf(source: Source, **options: Any) -> Any:
+    """A variable of a file that names its dimensions, as xarray decodes it."""
+    xr = extras.need("xarray", "files")
+    with source.path.open("rb") if source.path.is_file() else contextlib.nullcontext() as file:
+        is_classic = file is not None and file.read(3) == b"CDF"
+    if is_classic:
+        groups = {"/": xr.open_dataset(source.path, engine="scipy")}
+    else:
+        groups = xr.open_groups(source.path, **{"engine": "h5netcdf"} | options)
+    try:
+        arrays = {
+            f"{group}/{name}".strip("/"): array
+            for group, dataset in groups.items()
+            for name, array in dataset.data_vars.items()
+        }
+        array = arrays[_tensor_among(arrays, source)]
+        return array.copy(data=_loaded(array.variable, source)).load()
+    finally:
+        for dataset in groups.values():
+            dataset.close()
+
+
+class _Reversed:
+    """A MATLAB 7.3 array, read only when it is needed."""
+
+    def __init__(self, stored: Any) -> None:
+        self.stored, self.is_complex = stored, stored.dtype.names == ("real", "imag")
+        self.dtype = np.result_type(stored.dtype[0], 1j) if self.is_complex else stored.dtype
+        is_vector = len(stored.shape) == 2 and 1 in stored.shape
+        self.shape = (stored.size,) if is_vector else stored.shape[::-1]
+
+    def __getitem__(self, _: Any) -> Any:
+        values = self.stored[...]
+        values = values["real"] + 1j * values["imag"] if self.is_complex else values
+        return values.T.reshape(self.shape)
+
+
+def _zarr_names(array: Any) -> Any:
+    return getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+
+
+def _flattened(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    for name, item in struct.items():
+        if isinstance(item, Mapping):
+            yield from _flattened(item, f"{prefix}{name}/")
+        elif isinstance(item, np.ndarray):
+            yield prefix + name, item
+
+
+def _tensor_among(arrays: Mapping[str, Any], source: Source) -> str:
+    """The name of the array that is meant. A matrix beside a tensor is taken to describe it."""
+    numeric = {n: a for n, a in arrays.items() if a.dtype.kind in "biufc" and len(a.shape) > 1}
+    tensors = {name: a for name, a in numeric.items() if len(a.shape) > 2} or numeric
+    return source.chosen({n: f" {a.shape}" for n, a in tensors.items()}, "array", list(numeric))
+
+
+def _from_named(arrays: Mapping[str, Any], source: Source) -> Any:
+    """The tensor, labelled by a list called ``dims`` and the vectors that it names.
+
+    Without that list, a vector labels an axis if it rises or falls, and is alone in its length.
+    """
+    name = _tensor_among(arrays, source)
+    shape, folder = arrays[name].shape, name[: name.rfind("/") + 1]
+    vectors = {
+        key.removeprefix(folder): _vector(array)
+        for key, array in arrays.items()
+        if key.startswith(folder)
+        and len(array.shape) == 1
+        and array.shape[0] in (*shape, len(shape))
+    }
+    names = [str(each).strip() for each in vectors.pop("dims", ())]
+    if len(set(names)) != len(shape):
+        names = [_axis_name(axis, shape, vectors) for axis in range(len(shape))]
+    indexes = [
+        vectors[mode] if len(vectors.get(mode, ())) == size else None
+        for mode, size in zip(names, shape, strict=True)
+    ]
+    return labelled(_loaded(arrays[name], source), names, indexes, name.removeprefix(folder))
+
+
+def _vector(array: Any) -> np.ndarray:
+    values = np.asarray(array[...])
+    if values.dtype.kind in "OST":
+        return np.array([v.decode() if isinstance(v, bytes) else str(v) for v in values.tolist()])
+    return values.astype(values.dtype.newbyteorder("="))
+
+
+def _axis_name(axis: int, shape: tuple[int, ...], vectors: dict[str, np.ndarray]) -> str:
+    fitting = [
+        name
+        for name, v in vectors.items()
+        if len(v) == shape[axis] > 5
+        and v.dtype.kind in "iuf"
+        and (all(v[1:] > v[:-1]) or all(v[1:] < v[:-1]))
+    ]
+    return fitting[0] if len(fitting) == shape.count(shape[axis]) == 1 else f"mode {axis}"
+
+
+def _loaded(array: Any, source: Source) -> np.ndarray:
+    check_memory(math.prod(array.shape) * array.dtype.itemsize, f"{source.path}: {array.shape}")
+    return np.array(array[...]) if isinstance(array, np.memmap) else np.asarray(array[...])

@@ -1,0 +1,180 @@
+"""Finding the table in a text file or a spreadsheet, below any title rows."""
+
+import csv
+import itertools
+import re
+import warnings
+from collections import Counter
+from typing import Any, NamedTuple
+
+from polyad.files.source import Source
+from polyad.files.spelling import MISSING, decimal_mark, is_number, is_value, spelt
+from polyad.inputs import extras
+
+TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat")
+SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+
+_HEAD = 500  # rows from which the layout is judged
+
+Rows = list[list[str]]
+
+
+class Sheet(NamedTuple):
+    """A table under its header.
+
+    Attributes
+    ----------
+    body
+        A DataFrame with a column for each entry of `header`, indexed by row number in the file.
+    mark
+        The decimal mark to assume where the numbers themselves leave it open.
+    """
+
+    header: list[str]
+    header_row: int
+    body: Any
+    mark: str | None = None
+    short_row: int | None = None
+    """The first row, of those at the top, that ends before the header does."""
+
+
+def read_sheet(source: Source) -> Sheet:
+    """The table in a file, without its empty rows and columns."""
+    is_text = source.path.suffix.lower() in TEXT
+    sheet = _from_text(source) if is_text else _from_spreadsheet(source)
+    header, body = sheet.header, sheet.body
+    filled = {place: body[place].notna() for place, name in enumerate(header) if not name}
+    for place in filled.keys() - {0}:
+        if filled[place].any():
+            raise source.error(
+                "it has more cells than the header has names.", filled[place].idxmax()
+            )
+    kept = [place for place, name in enumerate(header) if name or filled[place].any()]
+    body = body[kept]
+    if body.iloc[:, 1].hasnans:
+        lone = body.iloc[:, 0][body.iloc[:, 1:].isna().all(axis=1)].astype(object).fillna("")
+        body = body.drop(lone.index[lone.astype(str).str.strip() == ""])
+    if body.empty:
+        raise source.error("there are no rows of data below the header.")
+    return sheet._replace(header=[header[place] for place in kept], body=body)
+
+
+def _from_text(source: Source) -> Sheet:
+    pd = extras.pandas()
+    with source.path.open(encoding=source.encoding, newline="") as file:
+        lines = list(itertools.islice(file, source.skip_rows + _HEAD))
+    separator, rows = _split(lines)
+    header, row, first = _layout(rows, source)
+    sample = list(
+        zip(
+            *(cells + [""] * (len(header) - len(cells)) for cells in rows[first:] if any(cells)),
+            strict=False,
+        )
+    )
+    preferred = "," if separator == ";" else None
+    numeric = [k for k, cells in enumerate(sample) if _holds_quantities(cells)]
+    mark = source.decimal or decimal_mark((cell for k in numeric for cell in sample[k]), preferred)
+    # Text among numbers gets an error that names its row, later on.
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        body = pd.read_csv(
+            source.path,
+            sep=separator,
+            header=None,
+            names=range(len(header)),
+            skiprows=first,
+            skip_blank_lines=False,  # which keeps the rows' numbers
+            skipinitialspace=any(f"{separator} " in line for line in lines),
+            decimal=mark if mark and mark != separator else ".",
+            keep_default_na=False,  # "NA" and "None" are labels in a column of text
+            na_values={k: MISSING if k in numeric else [""] for k in range(len(header))},
+            dtype={k: _label_type(cells) for k, cells in enumerate(sample) if k not in numeric},
+            encoding=source.encoding,
+        )
+    width = max(place for place, name in enumerate(header) if name) + 1
+    short = (
+        k + 1 for k, cells in enumerate(rows) if k >= first and any(cells) and len(cells) < width
+    )
+    return Sheet(header, row, body.set_axis(body.index + first + 1), preferred, next(short, None))
+
+
+def _from_spreadsheet(source: Source) -> Sheet:
+    workbook = extras.need("python_calamine", "files").CalamineWorkbook
+    with workbook.from_path(source.path) as book:
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
+        }
+        # A sheet of notes is not a candidate.
+        tables = {name: "" for name, sheet in sheets.items() if min(sheet.height, sheet.width) > 1}
+        rows = sheets[source.chosen(tables, "sheet", list(sheets))].to_python(skip_empty_area=False)
+    cells = extras.pandas().DataFrame(rows, dtype=object)
+    cells = cells.mask(cells == "")
+    head = cells.head(source.skip_rows + _HEAD).fillna("")
+    header, row, first = _layout(
+        [[spelt(cell) or "" for cell in row] for row in head.to_numpy()], source
+    )
+    body = cells.iloc[first:].reindex(columns=range(len(header))).infer_objects()
+    return Sheet(header, row, body.set_axis(body.index + 1))
+
+
+def _split(lines: list[str]) -> tuple[str, Rows]:
+    """The separator that leaves the most cells that are numbers, and the rows that it gives."""
+
+    def rows(separator: str) -> Rows:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        return [[cell.strip() for cell in row] for row in reader]
+
+    def score(separator: str) -> int:
+        return sum(sum(map(is_value, row)) for row in rows(separator) if len(row) > 1)
+
+    best = max("\t;,|", key=score)
+    if score(best) < len(lines) / 4 < score(" "):
+        return r"\s+", [[cell for cell in row if cell] for row in rows(" ")]
+    return best, rows(best)
+
+
+def _layout(rows: Rows, source: Source) -> tuple[list[str], int, int]:
+    """The header, its row number, and how many rows come before the data."""
+    numbered = [(k, row) for k, row in enumerate(rows) if any(row) and k >= source.skip_rows]
+    if not numbered:
+        raise source.error("it is empty.")
+    # The table is as wide as most of the later rows, and its header names all those columns.
+    later = [row for _, row in numbered[len(numbered) // 2 :]]
+    if len(numbered) == 1:
+        raise source.error("it has one row, and so no rows of data below a header.")
+    counts = Counter(k for row in later for k, cell in enumerate(row) if cell)
+    used = sorted(k for k, count in counts.items() if count >= max(counts.values()) / 2)
+    for (place, row), (following, below) in itertools.pairwise([*numbered, (len(rows), [])]):
+        if len(row) == len(below) - 1 > 1 and all(map(is_number, row)):
+            row = ["", *row]  # a matrix with no corner cell
+        names = [row[k] if k < len(row) else "" for k in used]
+        is_title = len(used) == 2 and not any(map(is_number, below))
+        if len(used) > 1 and all(names[1:]) and not is_title and not _is_banner(row, below):
+            first = following + 1 if _is_units(below, row) else place + 1
+            width = max(map(len, [row, *rows[first:]]))
+            return row + [""] * (width - len(row)), place + 1, first
+    raise source.error(
+        "no row names every column of a table. It needs a header, and cells that are separated by "
+        "commas, semicolons, tabs or spaces, with a decimal comma only within quotes or semicolons."
+    )
+
+
+def _is_banner(row: list[str], below: list[str]) -> bool:
+    """Whether a row repeats the names of groups of columns, above their own."""
+    names = [cell for cell in row if cell]
+    return len(set(names)) < len(names) and not any(map(is_number, [*row, *below]))
+
+
+def _is_units(row: list[str], header: list[str]) -> bool:
+    """Whether the row below the header has no number, and brackets or gaps where labels go."""
+    cells = [cell for cell, name in zip(row, header, strict=False) if name]
+    bracketed = all(re.fullmatch(r"[(\[].*[)\]]|-?", cell) for cell in cells)
+    return bool(cells) and not any(map(is_number, row)) and (bracketed or not cells[0])
+
+
+def _holds_quantities(cells: tuple[str, ...]) -> bool:
+    return 2 * sum(map(is_value, cells)) > len(cells) and _label_type(cells) is not str
+
+
+def _label_type(cells: tuple[str, ...]) -> Any:
+    """Categories are quick, but pandas would drop the zeros of a code such as 007 from them."""
+    return str if any(re.fullmatch(r"0\d+", cell) for cell in cells) else "category"

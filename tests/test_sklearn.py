@@ -1,0 +1,55 @@
+"""The scikit-learn transformers."""
+
+import pickle
+
+import numpy as np
+import pytest
+import xarray as xr
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+
+import polyad
+from polyad.sklearn import CPTransformer, TuckerTransformer
+from tests.oracles import noisy, with_holes
+
+rng = np.random.default_rng(0)
+FACTORS = [rng.random((size, 3)) for size in (30, 9, 8)]
+X, Y = noisy(polyad.CP(None, FACTORS).to_tensor(), 0.01), FACTORS[0]
+
+
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [(CPTransformer(), "cptransformer__rank"), (TuckerTransformer(), "tuckertransformer__ranks")],
+)
+@pytest.mark.parametrize("x", [X, xr.DataArray(with_holes(X, 0.1))], ids=["bare", "labelled"])
+def test_in_a_grid_search(step, name, x):
+    pipeline = make_pipeline(step, LinearRegression())
+    search = GridSearchCV(pipeline, {name: [1, 3]}, cv=3, error_score="raise").fit(x, Y)
+    assert search.best_params_ == {name: 3}
+    assert search.best_score_ > 0.99
+
+
+def test_the_estimator_contract():
+    step = clone(CPTransformer(3, constraints={0: "nonnegative"}, sample_shape=(9, 8)))
+    with pytest.raises(NotFittedError):
+        step.transform(X)
+    rows = X.reshape(30, -1)
+    scores = step.set_output(transform="pandas").fit_transform(rows)
+    assert list(scores) == ["cptransformer0", "cptransformer1", "cptransformer2"]
+    np.testing.assert_allclose(scores, step.model_.factors[0] * step.model_.weights, atol=1e-3)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(step)).transform(rows[:2]), scores[:2])
+    with polyad.use_backend("torch"):
+        assert TuckerTransformer((2, 3)).fit_transform(X).shape == (30, 6)
+
+
+def test_dorrit_concentrations_under_cross_validation(measured):
+    data = measured("dorrit")
+    x, y = (np.delete(data[name], [1, 2, 4, 9], axis=0) for name in ("X", "concentrations"))
+    pipeline = make_pipeline(CPTransformer(4, constraints="nonnegative"), LinearRegression())
+    predicted = cross_val_predict(pipeline, x, y, cv=KFold(5, shuffle=True, random_state=0))
+    correlations = [np.corrcoef(a, b)[0, 1] for a, b in zip(predicted.T, y.T, strict=True)]
+    print(np.round(correlations, 3))
+    assert min(correlations) > 0.95
