@@ -99,6 +99,14 @@ def test_a_failure_is_one_line(run, line, status, message):
     assert Path("x.csv").read_bytes() == TONGUE.read_bytes()
 
 
+def test_an_input_behind_a_link_is_not_overwritten(tmp_path):
+    (tmp_path / "samples").mkdir()
+    (tmp_path / "raw.csv").write_text(text := ",1,2\n1,5,6\n2,7,8\n")
+    (link := tmp_path / "samples" / "a.csv").symlink_to(tmp_path / "raw.csv")
+    assert main(["cp", str(link.parent), "-r", "1", "--export", str(link)]) == 1
+    assert link.read_text() == text
+
+
 def test_help_loads_no_array_library():
     command = [sys.executable, "-X", "importtime", "-m", "polyad", "cp", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

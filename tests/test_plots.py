@@ -37,6 +37,7 @@ ARGUMENTS = {
 
 @pytest.fixture(autouse=True)
 def closed():
+    plt.close("all")
     yield
     plt.close("all")
 

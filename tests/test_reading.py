@@ -121,6 +121,39 @@ def test_dates(read, form):
     np.testing.assert_array_equal(x, X)
 
 
+def test_what_could_be_misread_is_not(read):
+    counts = zip(np.ndindex(2, 2, 2), [3, 5, 3, 7, 5, 7, 3, 5], strict=True)
+    rows = [f"s{i},t{j},{count},{2020 + k}" for (i, j, k), count in counts]
+    with pytest.raises(ValueError, match=r"any of \['count', 'year'\]"):
+        read(lines("site,kind,count,year", *rows))
+    with pytest.raises(ValueError, match=r"row 3: in '1\.234', the point may mark"):
+        read("a;b;n\nx;p;987\nx;q;1.234\ny;p;12.500")
+    with pytest.raises(ValueError, match="no header"):
+        read("a,x,0.5\na,y,1.5\nb,x,2.5\nb,y,3.5")
+    with pytest.raises(ValueError, match="skip_rows=1"):
+        read("Study of A, B, C, and D\n" + CLEAN)
+    assert read("# " + CLEAN.replace(",", " ")).dims == X.dims
+    assert read(lines(HEADER, "-,nm,d,mV", *ROWS)).shape == X.shape
+    for labels in ["11/15/23", "12/15/23", "1/15/24"], ["Dec 2023", "Jan 2024", "Feb 2024"]:
+        rows = [f"{label},{b},{k}.5" for k, label in enumerate(labels) for b in "pq"]
+        assert read(lines("when,b,v", *rows))[:, 0].values.tolist() == [0.5, 1.5, 2.5]
+
+
+def test_names_keep_their_axes_and_fills_are_missing(tmp_path):
+    X.where(X < 1, 9.969209968386869e36).to_netcdf(
+        tmp_path / "x.nc", engine="h5netcdf", encoding={"signal": {"_FillValue": None}}
+    )
+    x = polyad.read(tmp_path / "x.nc", modes=["who", "Day", "em"])
+    np.testing.assert_array_equal(x.transpose("who", "em", "day"), X.where(X < 1))
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["x"] = np.array([[-9999, 2], [4, 6]])
+        file["x"].attrs.update(_FillValue=-9999, scale_factor=0.5)
+    np.testing.assert_array_equal(polyad.read(tmp_path / "x.h5"), [[np.nan, 1], [2, 3]])
+    np.savez(tmp_path / "x.npz", x=X.values, dims=["a", "b", "c"], b=np.arange(7))
+    with pytest.raises(ValueError, match="7 labels for 3 entries"):
+        polyad.read(tmp_path / "x.npz")
+
+
 def test_codes_and_counts(read):
     x = read(lines("id,k,n", *(f"00{i},{k},{(i * k) % 2}" for i in (2, 1, 3) for k in (1, 2, 3))))
     assert list(x["id"].values) == ["001", "002", "003"]

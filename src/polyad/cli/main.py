@@ -9,7 +9,8 @@ from typing import Any
 
 from polyad.inputs import extras
 
-_OPTIONS = "variable|modes|values|decimal|date_format|encoding|pattern|max_iter|max_error|ranks?"
+_OPTIONS = "variable|modes|values|decimal|date_format|encoding|pattern|skip_rows|absent"
+_OPTIONS += "|max_iter|max_error|ranks?"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

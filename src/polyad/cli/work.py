@@ -85,8 +85,10 @@ def _check_targets(targets: Iterable[Path | None], inputs: list[Path]) -> None:
     paths = [writable(target) for target in targets if target]
     if len(set(paths)) < len(paths):
         raise ValueError("Two outputs have the same name. Give each its own file.")
+    sources = [each.expanduser() for each in inputs]
+    sources += [link for folder in sources for link in folder.glob("*") if link.is_symlink()]
     for path in paths:
-        for source in (each.expanduser() for each in inputs):
+        for source in sources:
             if source.exists() and any(
                 p.exists() and p.samefile(source) for p in (path, *path.parents)
             ):

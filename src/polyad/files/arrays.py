@@ -12,6 +12,9 @@ from polyad.files.source import Source, labelled
 from polyad.inputs import extras
 from polyad.inputs.memory import check_memory
 
+_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+_UNWRITTEN = np.float32(9.969209968386869e36)  # NetCDF's fill, which files need not declare
+
 
 def from_npy(source: Source) -> Any:
     """The one array of a .npy file."""
@@ -84,7 +87,8 @@ def from_netcdf(source: Source, **options: Any) -> Any:
             for name, array in dataset.data_vars.items()
         }
         array = arrays[_tensor_among(arrays, source)]
-        return array.copy(data=_loaded(array.variable, source)).load()
+        array = array.copy(data=_loaded(array.variable, source)).load()
+        return array.where(array != _UNWRITTEN) if array.dtype.kind == "f" else array
     finally:
         for dataset in groups.values():
             dataset.close()
@@ -141,11 +145,18 @@ def _from_named(arrays: Mapping[str, Any], source: Source) -> Any:
     names = [str(each).strip() for each in vectors.pop("dims", ())]
     if len(set(names)) != len(shape):
         names = [_axis_name(axis, shape, vectors) for axis in range(len(shape))]
-    indexes = [
-        vectors[mode] if len(vectors.get(mode, ())) == size else None
-        for mode, size in zip(names, shape, strict=True)
-    ]
-    return labelled(_loaded(arrays[name], source), names, indexes, name.removeprefix(folder))
+    for mode, size in zip(names, shape, strict=True):
+        own: Any = getattr(arrays.get(folder + mode), "shape", ())
+        if len(own) == 1 and own[0] != size:
+            raise source.error(f"the axis {mode!r} is ragged: {own[0]} labels for {size} entries.")
+    indexes = [vectors.get(mode) for mode in names]
+    x = labelled(_loaded(arrays[name], source), names, indexes, name.removeprefix(folder))
+    attributes = getattr(arrays[name], "attrs", {})
+    packing = {key: attributes[key] for key in _PACKING if key in attributes}
+    if not packing:
+        return x
+    packed = x.assign_attrs(packing).to_dataset(name="x")
+    return extras.need("xarray", "files").decode_cf(packed)["x"].rename(x.name).copy()
 
 
 def _vector(array: Any) -> np.ndarray:

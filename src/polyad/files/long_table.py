@@ -10,7 +10,7 @@ import numpy as np
 
 from polyad.files.sheets import Sheet
 from polyad.files.source import ReadError, Source, labelled, named
-from polyad.files.spelling import coded, is_value, numbers
+from polyad.files.spelling import coded, is_number, is_value, numbers
 from polyad.inputs import extras
 from polyad.inputs.memory import check_memory
 from polyad.inputs.warn import warn
@@ -30,6 +30,8 @@ def from_long(sheet: Sheet, source: Source) -> Any:
     """The tensor of a long table. Absent cells are missing."""
     table = Table(sheet, source)
     modes, name = table.roles()
+    if is_number(name) and all(mode in map(str, table.mode(mode)[1]) for mode in modes):
+        raise source.error("it is data, so the table has no header. Add one.", sheet.header_row)
     values = numbers(table.columns[name], source, f"the column {name!r}", sheet.mark)
     codes, labels = zip(*map(table.mode, modes), strict=True)
     for mode, places, index in zip(modes, codes, labels, strict=True):
@@ -110,12 +112,22 @@ class Table:
             raise self._unclear(f"{len(numeric) or 'none'} of its columns could be the values")
         rest = {name: tuple(other for other in others if other != name) for name in numeric}
         last = rest[numeric[-1]]
-        if len(numeric) == 1 or (self._size(last) < 2 * len(self.rows) and not self.repeats(last)):
+        # Columns of labels that leave hardly a cell empty need no rival to be looked at.
+        room = 2 if self.columns[numeric[-1]].head(1000).nunique() > 100 else 1
+        if len(numeric) == 1 or (
+            self._size(last) <= room * len(self.rows) and not self.repeats(last)
+        ):
             return numeric[-1]
         varied = [name for name in numeric if self._size([name]) > len(self.rows) / 2]
         if len(varied) > 1:
             raise self._unclear(f"the values could be any of {varied}")
         fitting = [name for name in reversed(numeric) if not self.repeats(rest[name])]
+        if (
+            not varied
+            and fitting[1:]
+            and min(fitting, key=lambda n: self._size(rest[n])) != fitting[0]
+        ):
+            raise self._unclear(f"the values could be any of {fitting[::-1]}")
         fractional = [name for name in numeric if self.mode(name)[1].dtype.kind != "i"]
         return (varied or fitting or fractional[-1:] or numeric[-1:])[0]
 

@@ -8,7 +8,7 @@ from polyad.files import arrays
 from polyad.files.long_table import from_long, from_parquet
 from polyad.files.matrices import from_folder, from_matrix, is_matrix
 from polyad.files.sheets import SPREADSHEETS, TEXT, read_sheet
-from polyad.files.source import Source, explained
+from polyad.files.source import Source, explained, named
 from polyad.inputs import extras, options
 from polyad.inputs.paths import PathLike
 
@@ -76,15 +76,18 @@ def read(
         raise FileNotFoundError(f"There is no file or folder {path}.")
     with explained(source):
         x = _reader(source)(source)
-    if modes is None or [str(m).strip().casefold() for m in modes] == [
-        str(m).casefold() for m in x.dims
-    ]:
-        return x
-    if set(modes) == set(x.dims):
-        return x.transpose(*modes)
+    return x if modes is None else _with_modes(x, modes, source)
+
+
+def _with_modes(x: Any, modes: Sequence[str], source: Source) -> Any:
+    """A name that the file has keeps its axis, and new names go to the others in turn."""
     if len(set(modes)) != x.ndim or len(modes) != x.ndim:
         raise source.error(f"modes must give {x.ndim} different names, for {dict(x.sizes)}.")
-    return x.rename(dict(zip(x.dims, modes, strict=True)))
+    own = [named(mode, x.dims) for mode in modes]
+    spare = (name for name in x.dims if name not in own)
+    order = [name or next(spare) for name in own]
+    new = {old: mode for old, mode, kept in zip(order, modes, own, strict=True) if not kept}
+    return x.transpose(*order).rename(new)
 
 
 def _from_table(source: Source) -> Any:

@@ -8,7 +8,15 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from polyad.files.source import Source
-from polyad.files.spelling import MISSING, decimal_mark, is_number, is_value, spelt
+from polyad.files.spelling import (
+    MISSING,
+    ambiguous,
+    decimal_mark,
+    is_number,
+    is_value,
+    maybe_grouped,
+    spelt,
+)
 from polyad.inputs import extras
 
 TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat")
@@ -63,7 +71,9 @@ def _from_text(source: Source) -> Sheet:
     pd = extras.pandas()
     with source.path.open(encoding=source.encoding, newline="") as file:
         lines = list(itertools.islice(file, source.skip_rows + _HEAD))
-    separator, rows = _split(lines)
+    separator, rows = _split(
+        [re.sub(r"^# *(?=\w)", "", line) for line in lines]
+    )  # as savetxt writes
     header, row, first = _layout(rows, source)
     sample = list(
         zip(
@@ -74,6 +84,9 @@ def _from_text(source: Source) -> Sheet:
     preferred = "," if separator == ";" else None
     numeric = [k for k, cells in enumerate(sample) if _holds_quantities(cells)]
     mark = source.decimal or decimal_mark((cell for k in numeric for cell in sample[k]), preferred)
+    for cells in (sample[k] for k in numeric if preferred and mark == "." and not source.decimal):
+        if cell := maybe_grouped(cells):
+            raise source.error(ambiguous(cell, "point"), first + 1 + cells.index(cell))
     # Text among numbers gets an error that names its row, later on.
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         body = pd.read_csv(
@@ -168,7 +181,7 @@ def _is_units(row: list[str], header: list[str]) -> bool:
     """Whether the row below the header has no number, and brackets or gaps where labels go."""
     cells = [cell for cell, name in zip(row, header, strict=False) if name]
     bracketed = all(re.fullmatch(r"[(\[].*[)\]]|-?", cell) for cell in cells)
-    return bool(cells) and not any(map(is_number, row)) and (bracketed or not cells[0])
+    return bool(cells) and not any(map(is_number, row)) and (bracketed or cells[0] in ("", "-"))
 
 
 def _holds_quantities(cells: tuple[str, ...]) -> bool:

@@ -30,7 +30,7 @@ MISSING = sorted(
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[^\W\d]{3,9})[-/. ]\d{4}"
-    r"|[^\W\d]{3,9} \d\d?, \d{4})([ T]\d\d?:.*)?"
+    r"|\d\d?/\d\d?/\d\d|[^\W\d]{3,9}( \d\d?,)? \d{4})([ T]\d\d?:.*)?"
 )
 
 
@@ -57,6 +57,22 @@ def decimal_mark(cells: Any, preferred: str | None) -> str | None:
     return preferred if with_comma else "."
 
 
+def maybe_grouped(cells: tuple[str, ...]) -> str | None:
+    """A cell such as 1.234, if the others are like it or are whole numbers below 1,000."""
+    grouped = [cell for cell in cells if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell)]
+    others = [cell for cell in cells if is_number(cell) and cell not in grouped]
+    is_whole = all(re.fullmatch(r"-?\d{1,3}", cell) for cell in others)
+    return grouped[0] if grouped and others and is_whole else None
+
+
+def ambiguous(cell: str, mark: str) -> str:
+    """What to say of a number that can be read in two ways."""
+    return (
+        f"in {cell!r}, the {mark} may mark decimals or thousands. "
+        "Say which is the decimal mark, with decimal=',' or decimal='.'."
+    )
+
+
 def numbers(column: Any, source: Source, what: str, mark: str | None = None) -> np.ndarray:
     """A Series, indexed by row number, as floats. `mark` settles whether 1,234 is over 1,000."""
     if column.dtype.kind in "biufc":
@@ -75,9 +91,12 @@ def numbers(column: Any, source: Source, what: str, mark: str | None = None) -> 
         values, wrong = parsed[codes], is_wrong[codes]
     if wrong.any():
         first = wrong.argmax()
+        header = f" If this row is the header, pass skip_rows={column.index[0] - 1}." * int(
+            first == 0
+        )
         raise source.error(
             f"{what} holds {str(column.iloc[first])!r} where a finite number should be. "
-            "Correct it, or leave the cell empty if the value is missing.",
+            f"Correct it, or leave the cell empty if the value is missing.{header}",
             column.index[first],
         )
     return np.asarray(values)
@@ -121,11 +140,7 @@ def _parsed(cells: Any, source: Source, mark: str | None, column: Any) -> tuple[
     mark = source.decimal or decimal_mark(text[is_text], mark)
     if mark is None:
         cell = cells[text.str.contains(",")].iloc[0]
-        raise source.error(
-            f"in {cell!r}, the comma may mark decimals or thousands. Say which with decimal=',' or "
-            "decimal='.'.",
-            column.index[(column == cell).argmax()],
-        )
+        raise source.error(ambiguous(cell, "comma"), column.index[(column == cell).argmax()])
     group = "," if mark == "." else "."
     grouped = rf"[-+]?[1-9]\d{{0,2}}(?:[{group} \xa0\u202f']\d{{3}})+(?:[{mark}]\d*)?"
     plain = text.mask(
@@ -169,7 +184,7 @@ def spelt(label: Any) -> str | None:
 def _dates(text: Any, source: Source) -> Any:
     """Dates in whichever order of day and month fits them all."""
     pd, words = extras.pandas(), text.dropna()
-    fields = np.array([re.findall(r"\d+", word)[:2] for word in words], int)
+    fields = np.array([re.findall(r"\d+", f"{word} 1")[:2] for word in words], int)
     is_numeric = np.array([bool(re.match(r"\d\d?[-/ ]\d\d?[-/ ]", word)) for word in words])
     day_first, month_first = (fields[is_numeric] > 12).any(axis=0)
     if day_first == month_first and (unclear := is_numeric & (fields[:, 0] != fields[:, 1])).any():

@@ -20,7 +20,8 @@ def cancellation(overlaps: Array) -> Array:
     xp = namespace(overlaps)
     limits, overlaps = precision(overlaps), real(overlaps)
     squares = xp.linalg.diagonal(overlaps) + limits.tiny
-    norms = xp.sqrt(squares)
+    # Surplus components that rounding alone gave rise to may cancel as they like.
+    norms = xp.sqrt(squares + limits.eps**0.6 * xp.max(squares, axis=1, keepdims=True))
     congruence = xp.min(overlaps / norms[:, None, :] / norms[:, :, None], axis=(1, 2))
     whole = (xp.sum(overlaps, axis=(1, 2)) + limits.tiny) / xp.sum(squares, axis=1)
     return 1 / at_least(
