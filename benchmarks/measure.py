@@ -78,11 +78,11 @@ def watch_memory(x):
         return lambda: np.nan
     ctypes.CDLL(None).malloc_trim(0)  # or freed memory would hide new allocations
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = _peak_resident_bytes()
-    return lambda: _peak_resident_bytes() - before
+    before = peak_resident_bytes()
+    return lambda: peak_resident_bytes() - before
 
 
-def _peak_resident_bytes():
+def peak_resident_bytes():
     return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 

@@ -57,6 +57,27 @@ def planted_for_selection(seed):
     return planted(shape, rank, cosine, level, seed), rank
 
 
+def planted_sparse(shape, rank, support, seed=0):
+    """An exact CP tensor whose nonnegative components each touch `support` entries of a mode."""
+    import sparse
+
+    rng, indices, values = np.random.default_rng(seed), [], []
+    for weight in 10 ** rng.uniform(-1, 0, rank):
+        entries = [rng.choice(size, support, replace=False) for size in shape]
+        indices.append(np.reshape(np.meshgrid(*entries, indexing="ij"), (len(shape), -1)))
+        values.append(weight * from_factors(rng.random((len(shape), support, 1))).ravel())
+    return sparse.COO(np.hstack(indices), np.hstack(values), shape)
+
+
+def scattered(shape, nonzeros):
+    """Uniform values in cells that are chosen at random."""
+    import sparse
+
+    rng = np.random.default_rng(0)
+    indices = np.stack([rng.integers(size, size=nonzeros) for size in shape])
+    return sparse.COO(indices, rng.random(nonzeros), shape)
+
+
 def gaussian_images():
     """Three slices of CP rank 4: a broad bump, two separate ones, and a sharp one."""
     centres, widths = np.array([[0, -2, 2, 1], [0, -2, 2, -1]]), np.array([3, 1, 1, 0.6])

@@ -28,6 +28,13 @@ def _eigenvectors(matrices: Array) -> Array:
     return cupy.asarray(np.linalg.eig(matrices.get())[1].astype(np.result_type(matrices.dtype, 1j)))
 
 
+def _scatter(sums: Array, index: Array, terms: Array) -> Array:
+    # `add.at` takes no complex numbers, so they go in as pairs of real ones.
+    real = sums.real.dtype
+    cupy.add.at(sums.view(real), (slice(None), index), cupy.ascontiguousarray(terms).view(real))
+    return sums
+
+
 def _find_device(name: Any) -> Any:
     if isinstance(name, cupy.cuda.Device):
         return name
@@ -72,7 +79,7 @@ BACKEND = Backend(
     name="cupy",
     xp=xp,
     array_type=cupy.ndarray,
-    kernels={"eig": _eigenvectors, "inner": _inner, "norm": _squared_norm},
+    kernels={"eig": _eigenvectors, "inner": _inner, "norm": _squared_norm, "scatter": _scatter},
     find_device=lambda name: _find_device("cuda" if name is None else name),
     from_host=_from_host,
     to_host=cupy.asnumpy,

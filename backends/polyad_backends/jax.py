@@ -155,7 +155,12 @@ BACKEND = Backend(
     name="jax",
     xp=jnp,
     array_type=(jax.Array, _Reshaped),
-    kernels={"gram": _gram, "mttkrp": _contract, "norm": _squared_norm},
+    kernels={
+        "gram": _gram,
+        "mttkrp": _contract,
+        "norm": _squared_norm,
+        "scatter": lambda sums, index, terms: sums.at[:, index].add(terms),
+    },
     find_device=_find_device,
     from_host=_from_host,
     to_host=np.asarray,

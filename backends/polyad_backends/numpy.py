@@ -1,6 +1,7 @@
 """NumPy. On small arrays its calls cost more than their arithmetic, so these make fewer."""
 
 import functools
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -67,6 +68,11 @@ def _contract(view: Array, rows: Array) -> Array:
     return np.ascontiguousarray((view.mT @ rows.mT[:, None]).mT).transpose(0, 2, 1, 3)
 
 
+def _sparse(name: str) -> Any:
+    """A kernel that loads Numba only when it is called."""
+    return lambda *given: getattr(import_module("polyad_backends.numpy_sparse"), name)(*given)
+
+
 def _find_device(device: Any) -> str:
     if device is not None and str(device) != "cpu":
         raise ValueError(
@@ -80,7 +86,15 @@ BACKEND = Backend(
     name="numpy",
     xp=xp,
     array_type=(np.ndarray, np.generic),
-    kernels={"inner": _inner, "mttkrp": _contract, "solve": _solve},
+    kernels={
+        "inner": _inner,
+        "mttkrp": _contract,
+        "solve": _solve,
+        "scatter": _sparse("scatter"),
+        "sparse_mttkrp": _sparse("product_sums"),
+        "sparse_projection": _sparse("outer_sums"),
+        "sparse_values": _sparse("cp_values"),
+    },
     find_device=_find_device,
     from_host=lambda x, device: x,
     to_host=np.asarray,

@@ -40,6 +40,22 @@ def _svd(matrices: Tensor) -> Array:
     return tuple(torch.linalg.svd(matrices, full_matrices=False, driver=driver))
 
 
+def _scatter(sums: Tensor, index: Tensor, terms: Tensor) -> Tensor:
+    # On the CPU, only the first axis with 64-bit indices takes the vectorised route.
+    for own, added in zip(sums, terms, strict=True):
+        own.index_add_(0, index.long(), added)
+    return sums
+
+
+def _stored_cells(x: Tensor) -> tuple[list[Array], Array] | None:
+    if x.layout == torch.strided:
+        return None
+    x = x.to_sparse(layout=torch.sparse_coo).coalesce()
+    if x.dense_dim():
+        raise ValueError("x is sparse in only some modes. Use a COO tensor with no dense modes.")
+    return list(x.indices()), x.values()
+
+
 def _find_device(name: Any) -> torch.device | None:
     if name is None:
         return None
@@ -96,13 +112,20 @@ BACKEND = Backend(
     name="torch",
     xp=xp,
     array_type=Tensor,
-    kernels={"inner": _inner, "lu": _solve_square, "norm": _squared_norm, "svd": _svd},
+    kernels={
+        "inner": _inner,
+        "lu": _solve_square,
+        "norm": _squared_norm,
+        "scatter": _scatter,
+        "svd": _svd,
+    },
     find_device=_find_device,
     from_host=_from_host,
     to_host=_to_host,
     on_host=lambda x: x.device.type == "cpu",
     strides=Tensor.stride,
     contiguous=lambda x: x.resolve_conj().contiguous(),
+    stored_cells=_stored_cells,
     precision=_precision,
     autodiff=AUTODIFF,
     untraced=_untraced,

@@ -16,8 +16,9 @@ from polyad.backend import Array, backend_of, compiled, current_placement, names
 from polyad.data import Dense
 from polyad.inputs.arrays import as_floating, is_host_data, together
 from polyad.inputs.layout import energy_of, in_memory_order, in_safe_range
+from polyad.inputs.opening import opened
 from polyad.inputs.options import mode_index, whole_number
-from polyad.inputs.tensor import Units, opened
+from polyad.inputs.tensor import Units
 from polyad.kernels import products
 from polyad.kernels.mttkrp import mttkrps
 from polyad.kernels.svd import hidden_at_rank, svd
@@ -122,9 +123,9 @@ def truncated_svd(matrix: Any, rank: int) -> tuple[Array, Array, Array]:
         shape = tensor.data.shape
         if len(shape) != 2 or rank > min(shape):
             raise ValueError(f"rank={rank} needs a matrix at least that large, not shape {shape}.")
-        return _truncated_svd(
-            tensor.complete("truncated_svd", "Remove NaN first."), tensor.units, rank
-        )
+        data = tensor.complete("truncated_svd", "Remove NaN first.")
+        assert isinstance(data, Dense)
+        return _truncated_svd(data, tensor.units, rank)
 
 
 def _placed(x: Any) -> Array:

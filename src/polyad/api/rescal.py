@@ -7,7 +7,8 @@ import numpy as np
 from polyad.backend import Array, compiled, namespace
 from polyad.inputs import options
 from polyad.inputs.models import beside, named_start
-from polyad.inputs.tensor import Tensor, Units, opened
+from polyad.inputs.opening import opened
+from polyad.inputs.tensor import Tensor, Units
 from polyad.kernels.arrays import at_most, gaussian
 from polyad.kernels.svd import orthonormal_rows
 from polyad.models.info import Info, plain_error, warn_unless_converged
@@ -24,6 +25,7 @@ def rescal(
     ridge: float = 0.0,
     mask: Any = None,
     cell_weights: Any = None,
+    absent: str | None = None,
     init: Any = "auto",
     starts: int | str = "auto",
     tol: float | None = None,
@@ -43,7 +45,7 @@ def rescal(
         Adds ``ridge * (‖A‖² + ‖R‖²)`` to the squared error during the fit.
     init
         ``"auto"`` or ``"svd"`` for singular vectors, ``"random"``, or a RESCAL model.
-    mask, cell_weights, starts, tol, max_iter, seed, progress
+    mask, cell_weights, absent, starts, tol, max_iter, seed, progress
         As for `cp`. The default `tol` is 1e-7.
 
     Returns
@@ -55,7 +57,7 @@ def rescal(
     count, rng = options.start_count(starts) or 1, options.generator(seed)
     tol, max_iter = TOL if tol is None else tol, MAX_ITER if max_iter is None else max_iter
     with (
-        opened(x, 0, mask, cell_weights) as tensor,
+        opened(x, 0, mask, cell_weights, absent=absent, any_kind=True) as tensor,
         options.loop_settings("RESCAL", tensor.data, tol, max_iter, progress) as settings,
     ):
         _check(tensor, rank)
@@ -64,11 +66,17 @@ def rescal(
             tensor.data, _ridge_in_units(tensor.data.energy, tensor.units, ridge), ridge > 0
         )
         model, outcome = fit_rescal(problem, _starts(tensor, rank, init, count, rng), settings)
-        error = plain_error(tensor, ridge > 0, "tucker_residual", *model)
+        error = plain_error(tensor, ridge > 0, *model)
         relations, entities = _for_user(model, tensor.units)
         info = Info.of(outcome, (), error)
     warn_unless_converged(info, stops_early=tol > 0)
-    return RESCAL._of(relations=relations, entities=entities, info=info, labels=tensor.labels)
+    return RESCAL._of(
+        relations=relations,
+        entities=entities,
+        info=info,
+        labels=tensor.labels,
+        chunks=tensor.chunks,
+    )
 
 
 def _check(tensor: Tensor, rank: int) -> None:
@@ -91,9 +99,9 @@ def _starts(tensor: Tensor, rank: int, init: Any, count: int, rng: np.random.Gen
             raise TypeError(f"init must be a name or a RESCAL model, not {type(init).__name__}.")
         kinds.append(beside(init.entities, tensor, (data.shape[0], rank), "init's entities").mT)
     elif name != "random":
-        kinds.append(leading_entities(data.proxy(), rank))
+        kinds.append(leading_entities(data.proxy(), rank, rng))
     if count > len(kinds):
-        kinds.append(gaussian(rng, (count - len(kinds), rank, data.shape[0]), data.target.values))
+        kinds.append(gaussian(rng, (count - len(kinds), rank, data.shape[0]), data.like))
     return compiled(orthonormal_rows)(side_by_side(kinds, 1), rank)
 
 

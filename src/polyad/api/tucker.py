@@ -1,20 +1,26 @@
 """`polyad.tucker` and `polyad.hosvd`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from polyad.backend import Array, compiled, is_traced, map_arrays, untraced
-from polyad.data import Dense
+from polyad.data import Complete, Dense
 from polyad.inputs import options
 from polyad.inputs.constraints import by_mode
+from polyad.inputs.losses import GAUSSIAN, loss_name
+from polyad.inputs.memory import check_memory
 from polyad.inputs.models import factor_rows, named_start
-from polyad.inputs.tensor import Tensor, Units, opened
+from polyad.inputs.opening import opened
+from polyad.inputs.tensor import Tensor, Units, needs_dense
+from polyad.kernels.arrays import precision
 from polyad.models.info import Info, plain_error, warn_unless_converged
 from polyad.models.tucker import Tucker
 from polyad.solvers.gradients.tucker import hosvd_backward, tucker_backward
+from polyad.solvers.loop import Settings
 from polyad.solvers.outcome import Outcome
 from polyad.solvers.tucker.als import Problem, nonnegative_core
 from polyad.solvers.tucker.bounded import truncate_within
@@ -29,6 +35,7 @@ from polyad.solvers.tucker.strategy import (
     fit_als,
     fit_hooi,
     fit_hosvd,
+    fit_within,
 )
 from polyad.solvers.updates.constraint import FREE, Constraint
 
@@ -42,6 +49,7 @@ def hosvd(
     """The higher-order SVD, truncated one mode after another. It does not iterate.
 
     Its error is at most √(number of modes) times that of the best model of the same ranks.
+    Sparse and chunked data cannot be unfolded, so it gets a sketch and a few iterations instead.
 
     Parameters
     ----------
@@ -67,18 +75,27 @@ def hosvd(
     >>> polyad.hosvd(x, max_error=1e-6).ranks
     (2, 2, 2)
     """
-    with opened(x, batch_dims, differentiable=True) as tensor:
+    with opened(x, batch_dims, differentiable=True, any_kind=True) as tensor:
         data = tensor.complete("hosvd", "For missing cells, use polyad.tucker.")
         if max_error is not None:
             model, outcome = _within(data, ranks, max_error)
-            if tensor.recorded:  # trimming leaves a model that is not quite the HOSVD of its ranks
+            if tensor.recorded and isinstance(
+                data, Dense
+            ):  # trimming leaves a model that is not quite the HOSVD of its ranks
                 model, outcome = _differentiable_within(data, model, max_error)
         else:
             full = [min(size, math.prod(data.shape) // size) for size in data.shape]
             checked = options.tucker_ranks(
                 full if ranks is None else ranks, data.shape, tensor.names
             )
-            model, outcome = fit_hosvd(data, checked)
+            if isinstance(data, Dense):
+                model, outcome = fit_hosvd(data, checked)
+            elif ranks is None:
+                raise needs_dense("hosvd with neither ranks nor max_error", tensor.kind)
+            else:
+                _check_room(tensor, checked)
+                with _unfoldless(data) as (rng, settings):
+                    model, outcome = fit_hooi(data, checked, "auto", 1, rng, settings)
         arrays = tensor.differentiable((model.core.values, model.bases), hosvd_backward, model)
         return wrapped(tensor, model, outcome, arrays)
 
@@ -91,8 +108,10 @@ def tucker(
     max_error: float | None = None,
     mask: Any = None,
     cell_weights: Any = None,
+    absent: str | None = None,
     constraints: Any = None,
     fixed: Any = (),
+    loss: str = "gaussian",
     init: Any = "auto",
     starts: int | str = "auto",
     batch_dims: int = 0,
@@ -123,7 +142,9 @@ def tucker(
         with missing cells or weights alone). With 0, run exactly `max_iter` sweeps.
     max_iter
         The most sweeps to run (default 1000).
-    mask, cell_weights, fixed, starts, batch_dims, seed, progress
+    loss
+        Only ``"gaussian"``. The others are for `cp`.
+    mask, cell_weights, absent, fixed, starts, batch_dims, seed, progress
         As for `cp`.
 
     Returns
@@ -141,15 +162,21 @@ def tucker(
     """
     if ranks is None and max_error is None:
         raise TypeError("tucker needs ranks, such as (5, 5, 5), or max_error, such as 0.05.")
+    if loss_name(loss) != GAUSSIAN:
+        raise ValueError(f"loss={loss!r} cannot be used with tucker. Use it with cp.")
     count, rng = options.start_count(starts), options.generator(seed)
-    with opened(x, batch_dims, mask, cell_weights, differentiable=True) as tensor:
+    with opened(
+        x, batch_dims, mask, cell_weights, absent=absent, differentiable=True, any_kind=True
+    ) as tensor:
         shape = tensor.data.shape
         checked = (
             shape if max_error is not None else options.tucker_ranks(ranks, shape, tensor.names)
         )
+        if max_error is None:
+            _check_room(tensor, checked)
         modes = _constraints(tensor, constraints, fixed, checked)
         constrained = set(modes) != {FREE}
-        plain = isinstance(tensor.data, Dense) and not constrained
+        plain = tensor.is_complete and not constrained
         if tol is None:  # a gradient is only as good as the optimum that it is taken at
             tol = GRADIENT_TOL if tensor.recorded else TOL if plain or constrained else ALS_TOL
         max_iter = MAX_ITER if max_iter is None else max_iter
@@ -194,15 +221,37 @@ def _constraints(
     return tuple(mode._replace(orthogonal=False) for mode in modes)  # as free factors are anyway
 
 
-def _within(data: Dense, ranks: Ranks, max_error: float) -> tuple[Projection, Outcome]:
+def _within(data: Complete, ranks: Ranks, max_error: float) -> tuple[Projection, Outcome]:
     if ranks is not None:
         raise ValueError("Give ranks or max_error, not both.")
     if is_traced(data.energy):
         raise TypeError(
             "max_error makes shapes depend on values, so it cannot be traced. Give ranks."
         )
-    model = truncate_within(data, options.error_bound(max_error))
+    bound = options.error_bound(max_error)
+    if not isinstance(data, Dense):
+        with _unfoldless(data) as (rng, settings):
+            return fit_within(data, bound, rng, settings)
+    model = truncate_within(data, bound)
     return finish(data, model, model.core.shape)
+
+
+@contextmanager
+def _unfoldless(data: Complete) -> Iterator[tuple[np.random.Generator, Settings]]:
+    """How to iterate where the data cannot be unfolded, and so has no direct HOSVD."""
+    with options.loop_settings("HOSVD", data, 10 * TOL, MAX_ITER, None) as settings:
+        yield options.generator(0), settings
+
+
+def _check_room(tensor: Tensor, ranks: Sequence[int | None]) -> None:
+    """Refuse a model of sparse or chunked data that is itself beyond memory."""
+    if tensor.kind != "dense":
+        shape = tensor.data.shape
+        core = math.prod(rank or size for rank, size in zip(ranks, shape, strict=True))
+        widest = max(size // rank if rank else 1 for rank, size in zip(ranks, shape, strict=True))
+        numbers = core * (8 if None in ranks else 3 * widest + 8)
+        size = numbers * precision(tensor.data.like).host.itemsize
+        check_memory(size, f"ranks={tuple(ranks)}", "Lower them, and leave no long mode untouched.")
 
 
 def _differentiable_within(
@@ -228,10 +277,15 @@ def wrapped(
     core, factors = _for_user(
         Projection(model.core._replace(values=arrays[0]), arrays[1]), tensor.units
     )
-    error = plain_error(tensor, False, "tucker_residual", *model)
+    error = plain_error(tensor, False, *model)
     info = Info.of(outcome, tensor.units.batch_shape, error)
     return Tucker._of(
-        core=core, factors=factors, info=info, labels=tensor.labels, constraints=modes
+        core=core,
+        factors=factors,
+        info=info,
+        labels=tensor.labels,
+        constraints=modes,
+        chunks=tensor.chunks,
     )
 
 

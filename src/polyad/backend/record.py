@@ -12,6 +12,7 @@ Device: TypeAlias = Any
 DType: TypeAlias = Any
 
 KERNELS = frozenset({"eig", "gram", "inner", "lu", "mttkrp", "norm", "solve", "svd"})
+KERNELS |= {"scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Backend:
         The class of its arrays.
     kernels
         Replacements for the portable kernels, by name: ``"eig"``, ``"gram"``, ``"inner"``,
-        ``"lu"``, ``"mttkrp"``, ``"norm"``, ``"solve"`` and ``"svd"``.
+        ``"lu"``, ``"mttkrp"``, ``"norm"``, ``"solve"`` and ``"svd"``; and for sparse data
+        ``"scatter"``, ``"sparse_mttkrp"``, ``"sparse_projection"`` and ``"sparse_values"``.
     find_device
         Turns a device's name (None for the default) into the device, or says what is wrong.
     from_host, to_host
@@ -66,6 +68,9 @@ class Backend:
     view
         A contiguous array in another shape, without a copy, for use in compiled functions.
         The default is ``xp.reshape``.
+    stored_cells
+        The distinct cells of a sparse array, as an index for each mode and the values. None for
+        a dense array.
     precision
         A context in which arrays like the given one are computed at their full precision.
         The default only quiets NumPy's floating-point warnings, as solvers check for themselves.
@@ -90,6 +95,7 @@ class Backend:
     strides: Callable[[Array], Sequence[int]] = lambda x: range(x.ndim, 0, -1)
     contiguous: Callable[[Array], Array] = lambda x: x
     view: Callable[[Array, tuple[int, ...]], Array] | None = None
+    stored_cells: Callable[[Array], tuple[list[Array], Array] | None] = lambda x: None
     precision: Callable[[Array], AbstractContextManager[Any]] = lambda x: np.errstate(all="ignore")
     autodiff: Autodiff | None = None
     untraced: Callable[[Any], Any] = lambda function: function

@@ -26,13 +26,24 @@ MaxError = Annotated[
 
 @app.command()
 @grouped
-def cp(data: Input, rank: Rank, outputs: Outputs, fit: Fit, run: Run) -> None:
+def cp(
+    data: Input,
+    rank: Rank,
+    loss: Annotated[str, Option(help="gaussian, poisson for counts, or bernoulli.")] = "gaussian",
+    *,
+    outputs: Outputs,
+    fit: Fit,
+    run: Run,
+) -> None:
     """Fit a CP (PARAFAC) model.
 
     Example: polyad cp samples.csv --rank 3 --out model.npz --report report.html
     """
     work.fit(
-        lambda x: polyad.cp(x, rank, **fit.keywords(), progress=run.progress), data, outputs, run
+        lambda x: polyad.cp(x, rank, loss=loss, **fit.keywords(), progress=run.progress),
+        data,
+        outputs,
+        run,
     )
 
 

@@ -30,6 +30,14 @@ class Input:
     encoding: Annotated[str, Option(help="That of a text file.")] = "utf-8-sig"
     skip_rows: Annotated[int, Option(help="Rows to pass over before the header.")] = 0
     pattern: Annotated[str, Option(help="Which files of a folder are samples.")] = "*"
+    absent: Annotated[
+        str | None,
+        Option(metavar="zero|missing", help="Keep a table sparse, with such absent cells."),
+    ] = None
+    chunked: Annotated[
+        bool | None,
+        Option(help="Read an array in blocks. [default: from 512 MiB]", show_default=False),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,9 @@ class Run:
 
     backend: Annotated[str, Option(help="numpy, torch, jax or cupy.")] = "numpy"
     device: Annotated[str | None, Option(help="Such as cpu or cuda.")] = None
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers read the file.")
+    ] = None
     json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False
     progress: Annotated[
         bool | None,

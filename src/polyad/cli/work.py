@@ -3,7 +3,8 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ def fit(solve: Callable[[Any], Any], data: Input, outputs: Outputs, run: Run) ->
         check_ending(outputs.export, EXPORTS)
     for module in ("jinja2", "matplotlib") if outputs.report else ():
         extras.need(module, "cli")
-    with polyad.use_backend(run.backend, run.device):
+    with _computing(run):
         x = _read(data, run)
         _stage(run, "Fitting")
         result = solve(x)
@@ -44,7 +45,7 @@ def transform(saved: Path, data: Input, mode: Any, out: Path | None, run: Run) -
     _check_targets([out], [saved, data.file])
     if out:
         check_ending(out, TABLES)
-    with polyad.use_backend(run.backend, run.device):
+    with _computing(run):
         model = polyad.load(saved)
         if not hasattr(model, "transform"):
             raise ValueError(f"{saved} holds a {type(model).__name__} model, which has no scores.")
@@ -73,10 +74,21 @@ def _scores(model: Any, x: Any, mode: Any) -> Any:
     return scores.assign(residual=residuals.to_numpy())
 
 
+@contextmanager
+def _computing(run: Run) -> Iterator[None]:
+    cluster = nullcontext()
+    if run.scheduler:
+        cluster = extras.need("distributed", "dask").Client(run.scheduler, timeout=10)
+    with cluster, polyad.use_backend(run.backend, run.device):
+        yield
+
+
 def _read(data: Input, run: Run) -> Any:
     _stage(run, f"Reading {data.file}")
     options = {name: value for name, value in vars(data).items() if name != "file"}
     options["modes"] = data.modes and [name.strip() for name in data.modes.split(",")]
+    if run.scheduler and data.chunked is None:
+        options["chunked"] = True
     return polyad.read(data.file, **options)
 
 
@@ -104,7 +116,14 @@ def _stage(run: Run, doing: str) -> None:
 
 def _facts(result: Any, model: Any) -> dict[str, Any]:
     sizes = ("shape", "rank", "ranks", "n_parameters", "compression_ratio")
-    outcome = ("relative_error", "explained_variance", "iterations", "converged", "status")
+    outcome: tuple[str, ...] = (
+        "relative_error",
+        "explained_variance",
+        "iterations",
+        "converged",
+        "status",
+    )
+    outcome += ("deviance",) if model.info.deviance is not None else ()
     facts = {"model": type(model).__name__, "modes": model.names}
     facts |= {name: getattr(model, name) for name in sizes if hasattr(model, name)}
     facts |= {name: getattr(model.info, name) for name in outcome}

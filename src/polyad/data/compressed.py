@@ -1,53 +1,66 @@
 """A tensor that is known by its Tucker compression, for factors that must stay full-size."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 from polyad.backend import Array, namespace
-from polyad.data.dense import Dense, with_grams
+from polyad.data.complete import Complete, Rows, factor_gram, model_squares
+from polyad.data.dense import Dense
 from polyad.data.equations import Equations
-from polyad.kernels.arrays import conj, product, real
-from polyad.kernels.solve import row_gram
+from polyad.kernels.arrays import conj
 
 
-class Compressed(NamedTuple):
-    """Answers for the tensor ``core × bases``, at the cost of the core."""
+class Compressed(Complete):
+    """Answers for the tensor ``core × bases`` at the cost of the core. Its `values` are those."""
 
-    core: Dense
-    bases: tuple[Array | None, ...]
+    @classmethod
+    def of(cls, core: Dense, bases: tuple[Array | None, ...]) -> "Compressed":
+        """The tensor with this core, in orthonormal bases."""
+        return cls((core, bases), core.axes, core.energy)
+
+    @property
+    def core(self) -> Dense:
+        """The values that are read in each pass."""
+        core: Dense = self.values[0]
+        return core
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The size of each mode."""
-        pairs = zip(self.core.shape, self.bases, strict=True)
+        pairs = zip(self.core.shape, self.values[1], strict=True)
         return tuple(size if basis is None else basis.shape[2] for size, basis in pairs)
 
     @property
-    def target(self) -> Dense:
-        """The values that are read in each pass."""
-        return self.core
+    def like(self) -> Array:
+        return self.core.values
 
-    @property
-    def energy(self) -> Array:
-        """‖x‖² of the tensors that were compressed."""
-        return self.core.energy
+    def nanoseconds(self, columns: int) -> float:
+        return self.core.nanoseconds(columns)
 
-    def relative(self, squares: Array) -> Array:
-        """Sums of squares as shares of `energy`."""
-        return self.core.relative(squares)
+    def mttkrps(self, factor: Callable[[int], Array], modes: Sequence[int]) -> Iterator[Array]:
+        sides = self.core.mttkrps(lambda mode: self._shrunk(mode, factor(mode)), modes)
+        return map(self._widened, modes, sides)
 
-    def equations(self, factors: Sequence[Array], modes: Sequence[int]) -> Iterator[Equations]:
-        """Like `Dense.equations`."""
-        sides = self.core.mttkrps(lambda mode: self._shrunk(factors, mode), modes)
-        pairs = zip(sides, (self.bases[mode] for mode in modes), strict=True)
-        return with_grams((rhs if b is None else rhs @ b for rhs, b in pairs), factors, modes)
+    def project(self, bases: Rows) -> Dense:
+        return self.core.project(self._all_shrunk(bases))
 
-    def cp_residual(self, factors: Sequence[Array]) -> Array:
-        """‖x − model‖²: that within the bases, and all of the model that lies outside them."""
-        shrunk = [self._shrunk(factors, mode) for mode in range(len(factors))]
-        outside = real(product(map(row_gram, factors)) - product(map(row_gram, shrunk)))
-        return self.core.cp_residual(shrunk) + namespace(outside).sum(outside, axis=(1, 2))
+    def tucker_equations(
+        self, core: Dense, bases: Rows, mode: int, partial: Dense | None = None
+    ) -> Equations:
+        within = self.core.tucker_equations(core, self._all_shrunk(bases), mode)
+        return Equations(factor_gram(core, bases, mode), self._widened(mode, within.rhs))
 
-    def _shrunk(self, factors: Sequence[Array], mode: int) -> Array:
-        basis = self.bases[mode]
-        return factors[mode] if basis is None else factors[mode] @ conj(basis).mT
+    def residual(self, core: Dense | None, rows: Rows) -> Array:
+        xp, shrunk = namespace(self.energy), self._all_shrunk(rows)
+        whole, within = (xp.sum(model_squares(core, each, 0), axis=1) for each in (rows, shrunk))
+        return self.core.residual(core, shrunk) + (whole - within)
+
+    def _all_shrunk(self, rows: Rows) -> list[Array | None]:
+        return [self._shrunk(mode, each) for mode, each in enumerate(rows)]
+
+    def _shrunk(self, mode: int, rows: Array | None) -> Array:
+        if (basis := self.values[1][mode]) is None:
+            return rows
+        return conj(basis).mT if rows is None else rows @ conj(basis).mT
+
+    def _widened(self, mode: int, rows: Array) -> Array:
+        basis = self.values[1][mode]
+        return rows if basis is None else rows @ basis

@@ -1,19 +1,26 @@
-"""A tensor whose cells are all in memory, and all count alike."""
+"""Tensors whose cells are all in one array, kept in the order that they have in memory."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from polyad.backend import Array, namespace
+from polyad.backend import Array, compiled, namespace
+from polyad.data.complete import Complete, Rows, without
 from polyad.data.equations import Equations
-from polyad.kernels.arrays import at_least, conj, precision, product, section, total
+from polyad.data.weighted import Weighted
+from polyad.kernels.arrays import at_least, conj, precision, real, section, total
 from polyad.kernels.mttkrp import mttkrps
 from polyad.kernels.norm import squared_norm
-from polyad.kernels.products import blocks, mode_products, sum_of_outer_products, unfolded
-from polyad.kernels.solve import row_gram
+from polyad.kernels.pairs import Pairs
+from polyad.kernels.plan import pass_nanoseconds
+from polyad.kernels.products import (
+    blocks,
+    mode_products,
+    slice_sums,
+    sum_of_outer_products,
+    unfolded,
+)
 from polyad.kernels.svd import Spectrum, leading_vectors
-
-T = TypeVar("T")
 
 
 class Block(NamedTuple):
@@ -28,80 +35,61 @@ class Block(NamedTuple):
         return section(values, self.axis + 1, self.part)
 
 
-class Dense(NamedTuple):
-    """A batch of dense tensors, kept in the order that they have in memory.
-
-    Attributes
-    ----------
-    values
-        C-contiguous, ``(batch, *sizes)``.
-    axes
-        For each mode, its place among `sizes`.
-    energy
-        ``(batch,)``: ‖x‖². A projection keeps its source's, so errors stay the source's errors.
-    lost
-        ``(batch,)``: the part of `energy` that is not in `values`, where that has been noted.
-    """
-
-    values: Array
-    axes: tuple[int, ...]
-    energy: Array
-    lost: Array | None = None
+class Dense(Complete):
+    """Its `values` are a C-contiguous array ``(batch, *sizes)``."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The size of each mode."""
         return tuple(self.values.shape[axis + 1] for axis in self.axes)
 
     @property
-    def target(self) -> "Dense":
-        """The values that are read in each pass."""
-        return self
+    def like(self) -> Array:
+        return self.values
 
-    def proxy(self) -> "Dense":
-        """A dense tensor from which to take starts."""
-        return self
-
-    def mean_weight(self) -> Array:
-        """The mean weight of each tensor's cells."""
-        return namespace(self.energy).ones_like(self.energy)
-
-    def relative(self, squares: Array) -> Array:
-        """Sums of squares as shares of ‖x‖²."""
-        return squares / (self.energy + precision(self.energy).tiny)
+    def nanoseconds(self, columns: int) -> float:
+        return pass_nanoseconds(math.prod(self.shape), columns)
 
     def mttkrps(self, factor: Callable[[int], Array], modes: Sequence[int]) -> Iterator[Array]:
-        """Yield the MTTKRP of each of `modes`, with the factors as they are at the time."""
         axes = self.axes
         return mttkrps(self.values, lambda axis: factor(axes.index(axis)), [axes[m] for m in modes])
 
-    def equations(self, factors: Sequence[Array], modes: Sequence[int]) -> Iterator[Equations]:
-        """Yield the CP normal equations of each of `modes` in turn.
-
-        After each, the caller may replace that mode's entry in `factors`.
-        """
-        return with_grams(self.mttkrps(factors.__getitem__, modes), factors, modes)
-
-    def tucker_equations(
-        self, core: "Dense", bases: Sequence[Array | None], mode: int, partial: "Dense"
-    ) -> Equations:
-        """The normal equations of a Tucker factor. `partial` is projected on all the others."""
-        axis, others = self.axes[mode], [None if m == mode else b for m, b in enumerate(bases)]
-        slices = conj(unfolded(core.values, axis))
-        seen = unfolded(self.core_operator(core, others)(core.values), axis)
-        return Equations(slices @ seen.mT, slices @ unfolded(partial.values, axis).mT)
-
-    def core_operator(
-        self, core: "Dense", bases: Sequence[Array | None]
-    ) -> Callable[[Array], Array]:
-        """The left-hand side of the normal equations of a Tucker core, as a function."""
-        grams = core.by_axis([None if basis is None else row_gram(basis) for basis in bases])
-        return lambda values: mode_products(values, grams)
-
-    def project(self, bases: Sequence[Array | None]) -> "Dense":
-        """The inner products with the rows ``(batch, rank, size)`` given for some modes."""
+    def project(self, bases: Rows) -> "Dense":
         matrices = [None if basis is None else conj(basis) for basis in bases]
-        return self._replace(values=mode_products(self.values, self.by_axis(matrices)))
+        return self.holding(mode_products(self.values, self.by_axis(matrices)))
+
+    def all_but_one(self, bases: Rows, modes: list[int]) -> Iterator["Dense"]:
+        # Each half of the modes shares a projection on the other half: two passes in all.
+        if len(modes) <= 1:
+            yield self
+            return
+        half = (len(modes) + 1) // 2
+        for served, others in (modes[:half], modes[half:]), (modes[half:], modes[:half]):
+            shared = [basis if mode in others else None for mode, basis in enumerate(bases)]
+            yield from self.project(shared).all_but_one(bases, served)
+
+    def residual(self, core: "Dense | None", rows: Rows) -> Array:
+        residual = total(squared_norm(self.difference(b)) for b in self.blocks(core, rows))
+        return residual if self.lost is None else residual + self.lost
+
+    def slice_squares(self, core: "Dense | None", rows: Rows, modes: Sequence[int]) -> list[Array]:
+        return _slice_squares(self, core, rows, modes)
+
+    def holding(self, values: Array) -> "Dense":
+        """Other values, laid out in the same way."""
+        return self._replace(values=values)
+
+    def model_values(self, factors: Sequence[Array]) -> Array:
+        """A CP model at the cells that are held."""
+        return sum_of_outer_products(self.by_axis(factors))
+
+    def slice_sums(self, values: Array, mode: int) -> Array:
+        """``(batch, size)``: the sum of each slice of values that are laid out like the cells."""
+        return slice_sums(values, self.axes[mode])
+
+    def along(self, by_slice: Array, mode: int) -> Array:
+        """``(batch, size)`` as an array that multiplies the cells."""
+        sizes = self.by_axis([n if m == mode else 1 for m, n in enumerate(self.shape)])
+        return namespace(by_slice).reshape(by_slice, (-1, *sizes))
 
     def noting_loss(self) -> "Dense":
         """A projection with what it has lost noted, to the precision of `energy`."""
@@ -117,58 +105,117 @@ class Dense(NamedTuple):
         """The leading singular vectors of a mode's unfolding."""
         return leading_vectors(self.values, self.axes[mode], rank, hidden, guess)
 
-    def cp_residual(self, factors: Sequence[Array]) -> Array:
-        """‖x − model‖² of a CP model, to full precision."""
-        residual = total(squared_norm(self.difference(b)) for b in self.cp_blocks(factors))
-        return residual if self.lost is None else residual + self.lost
-
-    def tucker_residual(self, core: "Dense", bases: Sequence[Array | None]) -> Array:
-        """‖x − model‖² of a Tucker model, to full precision. `core` is laid out like `self`."""
-        return total(squared_norm(self.difference(b)) for b in self.tucker_blocks(core, bases))
-
-    def difference(self, block: Block) -> Array:
-        """One block of a model, less the data."""
-        return block.model - block.of(self.values)
-
-    def cp_blocks(self, factors: Sequence[Array]) -> Iterator[Block]:
-        """A CP model, a block at a time."""
-        return self._blocks(sum_of_outer_products, self.by_axis(factors))
-
-    def tucker_blocks(self, core: "Dense", bases: Sequence[Array | None]) -> Iterator[Block]:
-        """A Tucker model, a block at a time."""
-
-        def expand(factors: Sequence[Array | None]) -> Array:
-            return mode_products(core.values, [None if f is None else f.mT for f in factors])
-
-        if all(basis is None for basis in bases):
-            return iter([Block(core.values, 0, slice(None))])
-        return self._blocks(expand, self.by_axis(bases))
-
     def in_mode_order(self) -> Array:
         """The values as ``(batch, *shape)``."""
         order = (0, *(axis + 1 for axis in self.axes))
         return namespace(self.values).permute_dims(self.values, order)
 
-    def by_axis(self, by_mode: Sequence[T]) -> list[T]:
-        """Something given for each mode, in the order of `values`."""
-        return [by_mode[self.axes.index(axis)] for axis in range(len(self.axes))]
+    def difference(self, block: Block) -> Array:
+        """One block of a model, less the data."""
+        return block.model - block.of(self.values)
 
-    def _blocks(
-        self, build: Callable[[list[Array]], Array], factors: list[Array]
-    ) -> Iterator[Block]:
-        sizes = self.values.shape[1:]
-        factored = [axis for axis, rows in enumerate(factors) if rows is not None]
+    def blocks(self, core: "Dense | None", rows: Rows) -> Iterator[Block]:
+        """A model, a block at a time."""
+        sizes, factors = self.values.shape[1:], self.by_axis(rows)
+        factored = {axis: each for axis, each in enumerate(factors) if each is not None}
+        if core is not None and not factored:
+            yield Block(core.values, 0, slice(None))
+            return
         axis = max(factored, key=lambda a: min(sizes[a], 32))
-        for part in blocks(sizes[axis], factors[axis].shape[0] * math.prod(sizes)):
-            cut = [*factors[:axis], factors[axis][..., part], *factors[axis + 1 :]]
-            yield Block(build(cut), axis, part)
+        for part in blocks(sizes[axis], factored[axis].shape[0] * math.prod(sizes)):
+            cut = [*factors[:axis], factored[axis][..., part], *factors[axis + 1 :]]
+            if core is None:
+                yield Block(sum_of_outer_products(cut), axis, part)
+            else:
+                columns = [None if each is None else each.mT for each in cut]
+                yield Block(mode_products(core.values, columns), axis, part)
 
 
-def with_grams(
-    sides: Iterable[Array], factors: Sequence[Array], modes: Sequence[int]
-) -> Iterator[Equations]:
-    """Join each right-hand side with its Gram matrix, forming each factor's share only once."""
-    grams = {m: row_gram(factor) for m, factor in enumerate(factors) if m != modes[0]}
-    for mode, rhs in zip(modes, sides, strict=True):
-        yield Equations(product([gram for m, gram in grams.items() if m != mode]), rhs)
-        grams[mode] = row_gram(factors[mode])
+class WeightedDense(Weighted):
+    """Dense values, with dense weights or a mask."""
+
+    target: Dense
+    weights: Dense
+
+    def coverage(self, mode: int) -> Array:
+        return real(self.weights.slice_sums(self.weights.values, mode))
+
+    def residual(self, core: Dense | None, rows: Rows) -> Array:
+        return total(squared_norm(self.difference(b)) for b in self.target.blocks(core, rows))
+
+    def slice_squares(self, core: Dense | None, rows: Rows, modes: Sequence[int]) -> list[Array]:
+        return _slice_squares(self, core, rows, modes)
+
+    def tucker_equations(
+        self, core: Dense, bases: Rows, mode: int, partial: Dense | None = None
+    ) -> Equations:
+        plain = self.target.tucker_equations(core, bases, mode, partial)
+        axis, pairs = core.axes[mode], Pairs.of(core.shape[mode], core.values)
+
+        def sums(block: Block) -> Array:
+            weights = unfolded(block.of(self.weights.values), axis)
+            return conj(pairs.products(unfolded(block.model, axis))) @ weights.mT
+
+        blocks = self.target.blocks(core, without(bases, mode))
+        return Equations(pairs.grams(total(map(sums, blocks))), plain.rhs, plain.gram)
+
+    def core_operator(self, core: Dense, bases: Rows) -> Callable[[Array], Array]:
+        def part(block: Block) -> Array:
+            seen = core.holding(block.model * block.of(self.weights.values))
+            mode = core.axes.index(block.axis)
+            cut = [
+                b[..., block.part] if m == mode and b is not None else b
+                for m, b in enumerate(bases)
+            ]
+            return seen.project(cut).values
+
+        return lambda values: total(map(part, self.target.blocks(core.holding(values), bases)))
+
+    def unweighted(self) -> "WeightedDense":
+        seen = self.weights.values != 0
+        return weighted(self.bare_values(), seen, self.target.axes)
+
+    def bare_values(self) -> Array:
+        """The values without their weights, and zero where they are missing."""
+        weights = self.weights.values
+        return self.target.values / namespace(weights).where(weights != 0, weights, 1.0)
+
+    def difference(self, block: Block) -> Array:
+        """One block of a model, less the data, times the roots of the weights."""
+        xp, weights = namespace(block.model), block.of(self.weights.values)
+        difference = weights * block.model - block.of(self.target.values)
+        return difference / xp.sqrt(real(weights) + precision(weights).tiny)
+
+
+@compiled
+def weighted(
+    values: Array, weights: Array, axes: tuple[int, ...], plain: Array | None = None
+) -> WeightedDense:
+    """Data from finite `values` that are zero wherever their weight is, and weights or a mask.
+
+    `plain` is the sum of squares of `values`, if that is known.
+    """
+    xp = namespace(values)
+    cells = tuple(range(1, values.ndim))
+    plain = squared_norm(values) if plain is None else plain
+    count = xp.astype(xp.count_nonzero(weights, axis=cells), plain.dtype)
+    whole = plain * math.prod(values.shape[1:]) / count
+    if weights.dtype == xp.bool:
+        mask = Dense(xp.astype(weights, values.dtype), axes, count)
+        return WeightedDense(Dense(values, axes, plain), mask, whole, plain)
+    target = Dense(values * weights, axes, squared_norm(values * xp.sqrt(weights)))
+    weights = Dense(weights, axes, real(xp.sum(weights, axis=cells)))
+    return WeightedDense(target, weights, whole, squared_norm(target.values))
+
+
+def _slice_squares(
+    data: Dense | WeightedDense, core: Dense | None, rows: Rows, modes: Sequence[int]
+) -> list[Array]:
+    xp = namespace(data.energy)
+    sums: dict[int, list[Array]] = {data.target.axes[mode]: [] for mode in modes}
+    for block in data.target.blocks(core, rows):
+        difference = data.difference(block)
+        squares = real(difference * conj(difference))
+        for axis, parts in sums.items():
+            parts.append(slice_sums(squares, axis))
+    return [xp.concat(p, axis=1) if axis == block.axis else total(p) for axis, p in sums.items()]

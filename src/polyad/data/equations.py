@@ -58,6 +58,12 @@ class Equations(NamedTuple):
         pull = pull * xp.ones_like(diagonal[..., :1])
         return self.with_ridge(pull)._replace(rhs=self.rhs + pull * factor)
 
+    def damped(self, factor: Array) -> "Equations":
+        """Equations by entry, with a pull to `factor` that bounds the step of a singular one."""
+        pull = 1e-4 * self.diagonal()
+        gram = self.gram + pull.mT[..., None] * eye(factor.shape[1], factor)
+        return self._replace(gram=gram, rhs=self.rhs + pull * factor)
+
     def holds(self, residual: Array) -> Array:
         """Whether `residual` is mere rounding. A singular system would magnify it without end."""
         limits = precision(residual)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import Array, compiled, namespace
-from polyad.data import Observed
+from polyad.data import Data
+from polyad.data.complete import only
 from polyad.diagnostics.matching import Components, phases, turned, with_arrays
 from polyad.inputs import extras
 from polyad.inputs.options import mode_index
@@ -14,7 +15,6 @@ from polyad.kernels.norm import unit_rows
 from polyad.kernels.products import unfolded
 from polyad.models.cp import CP
 from polyad.models.given import Fitted, as_cp, as_model, in_numpy, opened_for
-from polyad.solvers.tucker.hosvd import only
 
 
 def degeneracy(model: Any) -> float:
@@ -49,7 +49,7 @@ def resolve_signs(model: Any, x: Any, *, absorb: Any = 0, mask: Any = None) -> C
     Constrained and fixed modes keep their signs.
     """
     model = as_cp(model)
-    with opened_for(model, x, mask) as tensor:
+    with opened_for(model, x, mask, any_kind=False) as tensor:
         absorb, weights = tensor.mode(absorb), in_numpy(model.weights)
         leans = _leans(tensor.data, Fitted.of(model, tensor).rows)
     turns = {mode: phases(in_numpy(lean)) for mode, lean in enumerate(leans)}
@@ -91,13 +91,13 @@ def _congruences(components: Components) -> Array:
 
 
 @compiled
-def _shares(data: Observed, rows: tuple[Array, ...]) -> Array:
+def _shares(data: Data, rows: tuple[Array, ...]) -> Array:
     xp, equations = namespace(rows[0]), next(data.equations(rows, [0]))
     return data.relative(xp.sum(equations.diagonal() * xp.abs(rows[0]) ** 2, axis=2)[0, :])
 
 
 @compiled
-def _leans(data: Observed, rows: tuple[Array, ...]) -> tuple[Array, ...]:
+def _leans(data: Data, rows: tuple[Array, ...]) -> tuple[Array, ...]:
     """For each mode and component, the signed squares of the fibres' projections on it."""
     xp, dense = namespace(rows[0]), data.target
     projections = (

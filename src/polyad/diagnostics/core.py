@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad.backend import Array, compiled, namespace
-from polyad.data import Dense, Observed, Weighted
+from polyad.data import Data, Dense, Weighted
 from polyad.diagnostics.matching import Components
 from polyad.inputs.arrays import following
 from polyad.inputs.layout import laid_out
@@ -66,7 +66,7 @@ def estimated_core(model: Any, x: Any, *, mask: Any = None, cell_weights: Any = 
 def free_core(components: Components, tensor: Tensor) -> FreeCore:
     """`estimated_core`, with what it gains."""
     (weights, factors), data = components, tensor.data
-    rank, order, like = len(weights), len(factors), data.target.values
+    rank, order, like = len(weights), len(factors), data.like
     check_memory(32.0 * rank**order, f"The core of {rank} components in {order} modes")
     weights = weights / tensor.scale()
     bases, inverses = zip(*(_basis(f, precision(like).eps) for f in factors), strict=True)
@@ -92,7 +92,7 @@ def _basis(factor: np.ndarray, eps: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def _correction(data: Observed, own: Array, bases: tuple[Array, ...]) -> tuple[Array, Array]:
+def _correction(data: Data, own: Array, bases: tuple[Array, ...]) -> tuple[Array, Array]:
     """What the least-squares core adds to the model's `own`, and the share of ‖x‖² it gains."""
     projection = data.target.project(bases)
     change = residual = projection.values - own

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, compiled, namespace
+from polyad.backend import Array, compiled
 from polyad.inputs.labels import by_entry
 from polyad.inputs.tensor import Tensor
-from polyad.kernels.arrays import conj, real, total
 from polyad.models.given import Fitted, as_model, in_numpy, opened_for
 
 
@@ -51,8 +50,8 @@ def slab_sse(model: Any, x: Any, mode: Any = 0, *, mask: Any = None) -> Any:
 def residuals(model: Any, x: Any, *, mask: Any = None) -> np.ndarray:
     """``x − model`` in NumPy, in the model's order of modes, with NaN where `x` is missing."""
     model = as_model(model)
-    with opened_for(model, x, mask) as tensor:
-        return np.asarray(tensor.in_numpy() - in_numpy(model.to_tensor()))
+    with opened_for(model, x, mask, any_kind=False) as tensor:
+        return np.asarray(tensor.in_numpy() - in_numpy(model._whole()))
 
 
 def slice_squares(fitted: Fitted, tensor: Tensor, mode: int) -> np.ndarray:
@@ -70,12 +69,4 @@ def slice_variances(fitted: Fitted, tensor: Tensor) -> list[np.ndarray]:
 
 @compiled
 def _slice_squares(fitted: Fitted, modes: tuple[int, ...]) -> tuple[Array, ...]:
-    data, xp = fitted.data, namespace(fitted.data.energy)
-    every = range(len(data.shape) + 1)
-    sums: dict[int, list[Array]] = {data.target.axes[mode]: [] for mode in modes}
-    for block in fitted.blocks():
-        difference = data.difference(block)
-        squares = real(difference * conj(difference))
-        for axis, parts in sums.items():
-            parts.append(xp.sum(squares, axis=tuple(a for a in every if a != axis + 1)))
-    return tuple(xp.concat(p) if axis == block.axis else total(p) for axis, p in sums.items())
+    return tuple(sums[0, :] for sums in fitted.data.slice_squares(*fitted[1:], modes))

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from polyad.api.cp import Plan, fit_cp
+from polyad.api.cp_plan import Plan, fit_cp
 from polyad.backend import Array, compiled, namespace
-from polyad.data import Dense, Observed, Weighted
-from polyad.data.weighted import weighted
+from polyad.data import Data, Dense, InMemory, WeightedDense
+from polyad.data.dense import weighted
 from polyad.inputs.labels import matched_factors
 from polyad.inputs.models import named_start, parts
 from polyad.inputs.tensor import Tensor
@@ -27,7 +27,7 @@ def groups(count: int, tensor: Tensor) -> Iterator[slice]:
     return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
 
-def refit(data: Observed, tensor: Tensor, rank: int, plan: Plan) -> CP:
+def refit(data: Data, tensor: Tensor, rank: int, plan: Plan) -> CP:
     """A batch of models, one for each copy of `tensor` in `data`."""
     count = data.energy.shape[0]
     copies = Tensor(data, tensor.units._replace(batch_shape=(count,)), None)
@@ -35,10 +35,15 @@ def refit(data: Observed, tensor: Tensor, rank: int, plan: Plan) -> CP:
     return fit_cp(copies, rank, plan._replace(settings=settings))[0]
 
 
-def of_samples(tensor: Tensor, mode: int, picks: np.ndarray) -> Observed:
+def of_samples(tensor: Tensor, mode: int, picks: np.ndarray) -> Data:
     """Copies that hold the slices ``picks (copies, samples)``, and an empty one for each −1."""
     like = tensor.data.energy
-    return _picked(tensor.data, mode, send(np.maximum(picks, 0), like), send(picks >= 0, like))
+    return _picked(
+        tensor.in_memory("Resampling"),
+        mode,
+        send(np.maximum(picks, 0), like),
+        send(picks >= 0, like),
+    )
 
 
 def without_labels(plan: Plan, tensor: Tensor) -> Plan:
@@ -64,7 +69,7 @@ def for_other_samples(plan: Plan, tensor: Tensor, mode: int, scores: Any = None)
 
 
 @compiled
-def _picked(data: Observed, mode: int, picks: Array, present: Array) -> Observed:
+def _picked(data: InMemory, mode: int, picks: Array, present: Array) -> Data:
     xp, axes = namespace(picks), data.target.axes
     axis, order = axes[mode], len(axes)
     present = present[(slice(None), *[None] * axis, slice(None), *[None] * (order - axis - 1))]
@@ -73,7 +78,7 @@ def _picked(data: Observed, mode: int, picks: Array, present: Array) -> Observed
         taken = [xp.take(values, picks[k, :], axis=axis + 1) for k in range(picks.shape[0])]
         return xp.where(present, xp.concat(taken), 0.0)
 
-    if isinstance(data, Weighted):
+    if isinstance(data, WeightedDense):
         return weighted(copies(data.bare_values()), copies(data.weights.values), axes)
     values = copies(data.values)
     return Dense(values, axes, squared_norm(values))

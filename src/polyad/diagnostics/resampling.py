@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.api.cp import planned
+from polyad.api.cp_plan import planned
 from polyad.diagnostics import replicates as batch
 from polyad.diagnostics.matching import matched
 from polyad.inputs import options

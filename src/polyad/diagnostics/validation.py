@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from polyad.api.cp import Plan, opened_and_planned
+from polyad.api.cp_plan import Plan, opened_and_planned
 from polyad.backend import Array, compiled, namespace
-from polyad.data import Observed, Weighted
-from polyad.data.weighted import weighted
+from polyad.data import InMemory, Weighted, WeightedDense
+from polyad.data.dense import weighted
 from polyad.diagnostics import replicates
 from polyad.diagnostics.matching import Components, align, with_arrays
 from polyad.inputs import options
@@ -95,7 +95,9 @@ def held_out_error(tensor: Tensor, rank: int, plan: Plan, dealt: np.ndarray) -> 
     folds, error = np.unique(dealt)[(..., *[None] * (dealt.ndim - 1))], 0.0
     plan = replicates.without_labels(plan, tensor)
     for group in replicates.groups(len(folds), tensor):
-        training, held = _split(tensor.data, send(dealt == folds[group], tensor.data.energy))
+        training, held = _split(
+            tensor.in_memory("Cross-validation"), send(dealt == folds[group], tensor.data.energy)
+        )
         weights, factors = replicates.refit(training, tensor, rank, plan)
         error += in_numpy(_missed(held, weights, tuple(factors), tensor.units)).sum()
     return float(np.sqrt(error / (in_numpy(tensor.data.energy)[0] or 1)))
@@ -110,13 +112,17 @@ def _half(batch: CP, number: int, tensor: Tensor, mode: int, picks: np.ndarray) 
 
 
 @compiled
-def _split(data: Observed, held: Array) -> tuple[Weighted, Weighted]:
+def _split(data: InMemory, held: Array) -> tuple[Weighted, Weighted]:
     """The data without the cells that are `held`, and those cells alone."""
-    xp, is_weighted = namespace(held), isinstance(data, Weighted)
-    values = data.bare_values() if isinstance(data, Weighted) else data.values
+    xp, values = (
+        namespace(held),
+        data.bare_values() if isinstance(data, WeightedDense) else data.values,
+    )
 
     def within(cells: Array) -> Weighted:
-        weights = xp.where(cells, data.weights.values, 0.0) if is_weighted else cells  # type: ignore[union-attr]
+        weights = (
+            xp.where(cells, data.weights.values, 0.0) if isinstance(data, WeightedDense) else cells
+        )
         return weighted(xp.where(cells, values, 0.0), weights, data.target.axes)
 
     return within(~held), within(held)
@@ -126,4 +132,4 @@ def _split(data: Observed, held: Array) -> tuple[Weighted, Weighted]:
 def _missed(held: Weighted, weights: Array, factors: tuple[Array, ...], units: Units) -> Array:
     weights = weights if units.scale is None else weights / units.scale[0]
     first, *others = (factor.mT for factor in factors)
-    return held.cp_residual([first * weights[..., None], *others])
+    return held.residual(None, [first * weights[..., None], *others])

@@ -10,15 +10,17 @@ import numpy as np
 
 from polyad.files.source import Source, labelled
 from polyad.inputs import extras
+from polyad.inputs.chunked import as_dask
 from polyad.inputs.memory import check_memory
 
+_LARGE = 2**29  # bytes
 _PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
 _UNWRITTEN = np.float32(9.969209968386869e36)  # NetCDF's fill, which files need not declare
 
 
 def from_npy(source: Source) -> Any:
     """The one array of a .npy file."""
-    return _from_named({"array": np.lib.format.open_memmap(source.path, "r")}, source)
+    return _from_named({"array": np.lib.format.open_memmap(source.path.resolve(), "r")}, source)
 
 
 def from_npz(source: Source) -> Any:
@@ -52,17 +54,16 @@ def from_hdf5(source: Source, is_matlab: bool = False) -> Any:
         if isinstance(item, h5py.Dataset) and item.shape and not (name.startswith("#") or is_text):
             arrays[name] = item
 
-    with h5py.File(source.path) as file:
-        file.visititems(visit)
-        if any("DIMENSION_LIST" in array.attrs for array in arrays.values()):
-            return from_netcdf(source, engine="h5netcdf", phony_dims="sort")
-        return _from_named({n: _Reversed(a) if is_matlab else a for n, a in arrays.items()}, source)
+    h5py.File(source.path.resolve()).visititems(visit)  # which closes once no dataset is in use
+    if any("DIMENSION_LIST" in array.attrs for array in arrays.values()):
+        return from_netcdf(source, engine="h5netcdf", phony_dims="sort")
+    return _from_named({n: _Reversed(a) if is_matlab else a for n, a in arrays.items()}, source)
 
 
 def from_zarr(source: Source) -> Any:
     """A Zarr array, or one of a group."""
     zarr = extras.need("zarr", "files")
-    root = zarr.open(source.path, mode="r")
+    root = zarr.open(source.path.resolve(), mode="r")
     if isinstance(root, zarr.Array):
         return _from_named({"array": root}, source)
     arrays = {name: a for name, a in root.members(max_depth=None) if isinstance(a, zarr.Array)}
@@ -87,7 +88,9 @@ def from_netcdf(source: Source, **options: Any) -> Any:
             for name, array in dataset.data_vars.items()
         }
         array = arrays[_tensor_among(arrays, source)]
-        array = array.copy(data=_loaded(array.variable, source)).load()
+        own = array.encoding.get("chunksizes") or array.encoding.get("chunks")
+        array = array.copy(data=_loaded(array.variable, source, own))
+        array = array.assign_coords({name: each.load() for name, each in array.coords.items()})
         return array.where(array != _UNWRITTEN) if array.dtype.kind == "f" else array
     finally:
         for dataset in groups.values():
@@ -104,7 +107,12 @@ class _Reversed:
         self.shape = (stored.size,) if is_vector else stored.shape[::-1]
 
     def __getitem__(self, _: Any) -> Any:
-        values = self.stored[...]
+        return self._turned(self.stored[...])
+
+    def lazy(self) -> Any:
+        return self._turned(as_dask(self.stored))
+
+    def _turned(self, values: Any) -> Any:
         values = values["real"] + 1j * values["imag"] if self.is_complex else values
         return values.T.reshape(self.shape)
 
@@ -177,6 +185,11 @@ def _axis_name(axis: int, shape: tuple[int, ...], vectors: dict[str, np.ndarray]
     return fitting[0] if len(fitting) == shape.count(shape[axis]) == 1 else f"mode {axis}"
 
 
-def _loaded(array: Any, source: Source) -> np.ndarray:
-    check_memory(math.prod(array.shape) * array.dtype.itemsize, f"{source.path}: {array.shape}")
+def _loaded(array: Any, source: Source, own: Any = None) -> Any:
+    """The values, or if they are large a Dask array that reads them. `own` are its chunks."""
+    size = math.prod(array.shape) * array.dtype.itemsize
+    is_lazy = size >= _LARGE if source.chunked is None else source.chunked
+    if is_lazy and type(array) is not np.ndarray:
+        return array.lazy() if isinstance(array, _Reversed) else as_dask(array, own)
+    check_memory(size, f"{source.path}: {array.shape}")
     return np.array(array[...]) if isinstance(array, np.memmap) else np.asarray(array[...])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polyad.files.sheets import Sheet
-from polyad.files.source import ReadError, Source, labelled, named
+from polyad.files.source import ReadError, Source, labelled, named, sparse_array
 from polyad.files.spelling import coded, is_number, is_value, numbers
 from polyad.inputs import extras
 from polyad.inputs.memory import check_memory
@@ -40,9 +40,13 @@ def from_long(sheet: Sheet, source: Source) -> Any:
                 f"it has no label in the column {mode!r}.", table.rows[places.argmin()]
             )
         _warn_of_twins(index, mode, source)
-    table.check_size(modes)
+    if source.absent is None:
+        table.check_size(modes)
     table.check_distinct(modes)
     shape = tuple(map(len, labels))
+    if source.absent is not None:
+        cells = sparse_array(np.array(codes, np.int64), values, shape, source)
+        return labelled(cells, modes, labels, name)
     dense = np.empty(shape, values.dtype)
     if dense.size > len(values):
         dense.fill(np.nan)
@@ -88,7 +92,8 @@ class Table:
         """Refuse a table whose dense form could not be held."""
         sizes = " × ".join(f"{self._size([name]):,} ({name})" for name in modes)
         what = f"{self.source.path}: its {len(self.rows):,} rows as a dense tensor of {sizes}"
-        check_memory(8 * self._size(modes), what, "Choose fewer columns with modes=.")
+        advice = "Choose fewer columns with modes=, or keep it sparse with absent=."
+        check_memory(8 * self._size(modes), what, advice)
 
     def check_distinct(self, modes: Sequence[str]) -> None:
         """Refuse two rows for one cell."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from polyad.files import arrays
+from polyad.files.frostt import from_tns
 from polyad.files.long_table import from_long, from_parquet
 from polyad.files.matrices import from_folder, from_matrix, is_matrix
 from polyad.files.sheets import SPREADSHEETS, TEXT, read_sheet
@@ -24,6 +25,8 @@ def read(
     encoding: str = "utf-8-sig",
     skip_rows: int = 0,
     pattern: str = "*",
+    absent: str | None = None,
+    chunked: bool | None = None,
 ) -> Any:
     """A labelled tensor, as an xarray DataArray, from a file or a folder.
 
@@ -50,6 +53,12 @@ def read(
         Rows to pass over before looking for the header.
     pattern
         Which files of a folder are samples, such as ``"*.csv"``.
+    absent
+        Keep a long table sparse, with its absent cells ``"zero"`` or ``"missing"``. A FROSTT .tns
+        file is always sparse, and by default its absent cells are zero.
+    chunked
+        Whether to leave an array on disk, behind a Dask array. The default is to do so from
+        512 MiB, for .npy, MATLAB 7.3, NetCDF, HDF5 and Zarr.
 
     Raises
     ------
@@ -71,11 +80,15 @@ def read(
         encoding,
         skip_rows,
         pattern,
+        absent and options.one_of(absent, "absent", ("zero", "missing")),
+        chunked,
     )
     if not source.path.exists():
         raise FileNotFoundError(f"There is no file or folder {path}.")
     with explained(source):
         x = _reader(source)(source)
+    if absent and not extras.is_instance(x.data, "sparse", "COO"):
+        raise source.error("absent= is for long tables and .tns files, but this holds every cell.")
     return x if modes is None else _with_modes(x, modes, source)
 
 
@@ -98,6 +111,7 @@ def _from_table(source: Source) -> Any:
 _READERS: dict[str, Callable[[Source], Any]] = {
     **dict.fromkeys((*TEXT, *SPREADSHEETS), _from_table),
     **dict.fromkeys((".parquet", ".pq"), from_parquet),
+    ".tns": from_tns,
     ".npy": arrays.from_npy,
     ".npz": arrays.from_npz,
     ".mat": arrays.from_mat,
@@ -111,6 +125,8 @@ def _reader(source: Source) -> Callable[[Source], Any]:
     path = source.path
     if any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray")):
         return arrays.from_zarr
+    if path.name.lower().endswith(".tns.gz"):
+        return from_tns
     if reader := _READERS.get(path.suffix.lower(), from_folder if path.is_dir() else None):
         return reader
     raise source.error(f"its ending is not one of {', '.join(_READERS)}.")

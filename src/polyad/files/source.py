@@ -27,6 +27,8 @@ class Source:
     encoding: str = "utf-8-sig"
     skip_rows: int = 0
     pattern: str = "*"
+    absent: str | None = None
+    chunked: bool | None = None
 
     def error(self, problem: str, row: int | None = None) -> ReadError:
         """An error that says where it is."""
@@ -66,6 +68,12 @@ def labelled(values: Any, names: Sequence[Any], indexes: Sequence[Any], name: An
     pairs = zip(names, indexes, strict=True)
     coordinates = {mode: (mode, index) for mode, index in pairs if index is not None}
     return extras.need("xarray", "files").DataArray(values, coordinates, list(names), name)
+
+
+def sparse_array(indices: Any, values: Any, shape: tuple[int, ...], source: Source) -> Any:
+    """A pydata/sparse array, whose fill value says what absent cells are."""
+    fill = float("nan") if source.absent == "missing" else 0
+    return extras.need("sparse", "sparse").COO(indices, values, shape, fill_value=fill)
 
 
 @contextmanager

@@ -9,13 +9,14 @@ from polyad.backend import (
     Placement,
     backend_of,
     current_placement,
+    detached,
     is_array,
     is_recorded,
     is_traced,
     namespace,
 )
 from polyad.inputs.warn import warn
-from polyad.kernels.arrays import precision
+from polyad.kernels.arrays import precision, send
 
 
 def is_host_data(x: object) -> bool:
@@ -61,11 +62,29 @@ def following(x: Any, leader: Array, name: str) -> Array:
     x = as_floating(x, name)
     if precision(x).is_complex and not precision(leader).is_complex:
         raise TypeError(f"{name} is complex but the data is real. Make both real, or both complex.")
+    if is_elsewhere(x, leader):
+        return send(backend_of(x).to_host(x).astype(precision(leader).host, copy=False), leader)
+    return namespace(x).astype(x, leader.dtype, copy=False)
+
+
+def is_elsewhere(x: Array, leader: Array) -> bool:
+    """Whether `x` is on another backend or device than `leader`."""
     backend, device = Placement.of(leader)
-    if backend_of(x) is not backend or Placement.of(x).device != device is not None:
-        host = backend_of(x).to_host(x)
-        return backend.place(host.astype(precision(leader).host, copy=False), device)
-    return backend.xp.astype(x, leader.dtype, copy=False)
+    return backend_of(x) is not backend or Placement.of(x).device != device is not None
+
+
+def host_data_beside(x: np.ndarray, beside: Array | None) -> Array:
+    """`send_host_data`, or if an array is given, to its place and in its precision."""
+    if beside is None:
+        return send_host_data(x)
+    least = np.complex64 if precision(x).is_complex else np.float32
+    dtype = np.result_type(precision(beside).host, least)
+    return send_host_data(x.astype(dtype, copy=False), Placement.of(beside))
+
+
+def without_gradient(x: Any) -> Any:
+    """Data for a function that only measures it."""
+    return detached(x) if is_array(x) else x
 
 
 def check_detached(x: Array, name: str) -> None:

@@ -4,9 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, Placement, backend_of, compiled, is_traced, namespace, read
-from polyad.inputs.arrays import following, is_host_data
+from polyad.backend import Array, backend_of, compiled, is_traced, namespace, read
+from polyad.inputs.arrays import following, is_elsewhere, is_host_data
 from polyad.inputs.layout import laid_out
+from polyad.kernels.arrays import send
+
+ALL_MISSING = "Every cell of x is missing. Check for NaN, and that mask is True for observed cells."
+INFINITE = "x holds infinite values. Replace them with NaN to treat them as missing."
 
 
 def known(flag: Array) -> bool:
@@ -14,19 +18,23 @@ def known(flag: Array) -> bool:
     return not is_traced(flag) and bool(read(flag))
 
 
+def as_boolean(mask: Array) -> Array:
+    """A mask of booleans, or of ones and zeros, as booleans."""
+    xp = namespace(mask)
+    if mask.dtype == xp.bool:
+        return mask
+    if not xp.isdtype(mask.dtype, "numeric") or known(xp.any((mask != 0) & (mask != 1))):
+        raise ValueError(
+            "mask must hold only True and False, or 1 and 0. For weights, use cell_weights."
+        )
+    return mask != 0
+
+
 def checked_mask(mask: Any, values: Array, shape: tuple[int, ...], axes: tuple[int, ...]) -> Array:
     """`mask` as booleans that are laid out like `values`."""
-    mask = np.asarray(mask) if is_host_data(mask) else mask
-    xp = namespace(mask)
-    if mask.dtype != xp.bool:
-        if not xp.isdtype(mask.dtype, "numeric") or known(xp.any((mask != 0) & (mask != 1))):
-            raise ValueError(
-                "mask must hold only True and False, or 1 and 0. For weights, use cell_weights."
-            )
-        mask = mask != 0
-    backend, device = Placement.of(values)
-    if backend_of(mask) is not backend or Placement.of(mask).device != device is not None:
-        mask = backend.place(backend_of(mask).to_host(mask), device)
+    mask = as_boolean(np.asarray(mask) if is_host_data(mask) else mask)
+    if is_elsewhere(mask, values):
+        mask = send(backend_of(mask).to_host(mask), values)
     return _spread(mask, shape, axes, "mask")
 
 
@@ -58,9 +66,7 @@ def check_observed(seen: Array, weights: Array | None) -> None:
     """Refuse a tensor with nothing to fit, and weights that make no sense."""
     xp = namespace(seen)
     if known(~xp.all(xp.any(seen, axis=tuple(range(1, seen.ndim))))):
-        raise ValueError(
-            "Every cell of x is missing. Check for NaN, and that mask is True for observed cells."
-        )
+        raise ValueError(ALL_MISSING)
     if weights is not None and known(~xp.all((weights == xp.abs(weights)) & xp.isfinite(weights))):
         raise ValueError(
             "cell_weights must be real, finite and not negative in every observed cell."

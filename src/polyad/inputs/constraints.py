@@ -110,7 +110,7 @@ def _combined(requests: list[Any], tensor: Tensor, mode: int) -> Constraint:
     if {"unimodal", "l1"} <= set(asked) and "nonnegative" not in asked:
         raise ValueError(f"unimodal and L1 can be combined on {where} only with nonnegative.")
     real_only = set(asked) - {"orthogonal", "ridge", "smooth"}
-    if real_only and precision(tensor.data.target.values).is_complex:
+    if real_only and precision(tensor.data.like).is_complex:
         raise ValueError(f"{_spelt(min(real_only))} on {where} needs real data, but x is complex.")
     return FREE._replace(**asked | ({"nonnegative": True} if "simplex" in asked else {}))
 

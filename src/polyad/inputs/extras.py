@@ -1,6 +1,7 @@
 """Optional dependencies: a missing one gives the command that installs it."""
 
 import importlib
+import sys
 from typing import Any
 
 
@@ -19,3 +20,8 @@ def need(module: str, extra: str) -> Any:
 def pandas() -> Any:
     """The library of every table that polyad returns."""
     return need("pandas", "tables")
+
+
+def is_instance(x: Any, library: str, kind: str) -> bool:
+    """Whether `x` is of a library's class, without importing that library."""
+    return isinstance(x, getattr(sys.modules.get(library), kind, ()))

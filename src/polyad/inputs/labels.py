@@ -10,6 +10,7 @@ import numpy as np
 
 from polyad.backend import Array, backend_of
 from polyad.inputs import extras
+from polyad.inputs.extras import is_instance
 from polyad.inputs.memory import check_memory
 
 
@@ -51,21 +52,21 @@ class Labels:
 
 def strip(x: Any) -> tuple[Any, Labels | None]:
     """The bare array of `x`, and its labels if it has any."""
-    if _is(x, "xarray", "Dataset"):
+    if is_instance(x, "xarray", "Dataset"):
         raise TypeError(f"x is a Dataset. Pick one of its variables, {list(x.data_vars)}.")
-    if _is(x, "xarray", "DataArray"):
+    if is_instance(x, "xarray", "DataArray"):
         indexes = (
             x.get_index(name).rename(name) if _flat(x, name) else x.get_index(name)
             for name in x.dims
         )
         return x.data, Labels(x.dims, tuple(indexes))
-    if _is(x, "pandas", "DataFrame") and x.index.nlevels == x.columns.nlevels == 1:
+    if is_instance(x, "pandas", "DataFrame") and x.index.nlevels == x.columns.nlevels == 1:
         names = x.index.name or "index", x.columns.name or "columns"
         names = names if names[0] != names[1] else ("index", "columns")
         return _numbers(x), Labels(names, (x.index, x.columns))
-    if _is(x, "pandas", "DataFrame"):
+    if is_instance(x, "pandas", "DataFrame"):
         x = x.stack(list(range(x.columns.nlevels)))
-    if _is(x, "pandas", "Series") and x.index.nlevels > 1:
+    if is_instance(x, "pandas", "Series") and x.index.nlevels > 1:
         return _from_long(x)
     return x, None
 
@@ -132,7 +133,7 @@ def rearranged_with(
 
 def labels_of_factors(factors: Sequence[Any]) -> Labels | None:
     """The labels of factors that are all DataFrames, as TLViz makes them."""
-    if not factors or not all(_is(factor, "pandas", "DataFrame") for factor in factors):
+    if not factors or not all(is_instance(factor, "pandas", "DataFrame") for factor in factors):
         return None
     names = tuple(factor.index.name for factor in factors)
     if None in names or len(set(names)) < len(names):
@@ -160,7 +161,7 @@ def matched_factors(
     order = len(fixed)
     if labels is None or len(factors) != order:
         return factors
-    indexes = [f.index if _is(f, "pandas", "DataFrame") else None for f in factors]
+    indexes = [f.index if is_instance(f, "pandas", "DataFrame") else None for f in factors]
     indexes = indexes if own is None else list(own.indexes[-order:])
     names = [getattr(i, "name", None) for i in indexes] if own is None else list(own.names[-order:])
     wanted = labels.names[-order:]
@@ -184,7 +185,7 @@ def relabelled(values: Array, labels: Labels | None, like: Any) -> Any:
     if labels is None:
         return values
     values, pd = backend_of(values).to_host(values), sys.modules["pandas"]
-    if _is(like, "xarray", "DataArray"):
+    if is_instance(like, "xarray", "DataArray"):
         if like.dims == labels.names and all(
             like.get_index(n).equals(i) for n, i in zip(like.dims, labels.indexes, strict=True)
         ):
@@ -192,7 +193,7 @@ def relabelled(values: Array, labels: Labels | None, like: Any) -> Any:
         return type(like)(
             values, dict(zip(labels.names, labels.indexes, strict=True)), labels.names
         )
-    if _is(like, "pandas", "DataFrame") and values.ndim == 2:
+    if is_instance(like, "pandas", "DataFrame") and values.ndim == 2:
         return pd.DataFrame(values, *labels.indexes)
     return pd.Series(values.ravel(), pd.MultiIndex.from_product(labels.indexes, names=labels.names))
 
@@ -226,7 +227,3 @@ def _numbers(table: Any) -> np.ndarray:
 
 def _flat(x: Any, name: Any) -> bool:
     return bool(x.get_index(name).nlevels == 1)
-
-
-def _is(x: Any, library: str, kind: str) -> bool:
-    return library in sys.modules and isinstance(x, getattr(sys.modules[library], kind))

@@ -30,13 +30,16 @@ def laid_out(x: Array, axes: tuple[int, ...]) -> Array:
 energy_of = compiled(squared_norm)
 
 
+def is_safe(energy: np.ndarray) -> bool:
+    """Whether tensors of these squared norms can be fitted without overflow or underflow."""
+    low, high = (1e-12, 1e20) if precision(energy).eps > 1e-10 else (1e-100, 1e100)
+    return bool(np.all((low < energy) & (energy < high)))
+
+
 def in_safe_range(values: Array, energy: Array) -> tuple[Array, Array, Array | None]:
     """Values whose squares are safe, their squared norms, and the divisors if any were needed."""
-    if not is_traced(energy):
-        low, high = (1e-12, 1e20) if precision(values).eps > 1e-10 else (1e-100, 1e100)
-        known = read(energy)
-        if np.all((low < known) & (known < high)):
-            return values, energy, None
+    if not is_traced(energy) and is_safe(read(energy)):
+        return values, energy, None
     values, scale = normalised(values)
     return values, energy_of(values), scale
 

@@ -85,7 +85,7 @@ def beside(
     part: Any, tensor: Tensor, shape: tuple[int, ...], name: str, start: bool = False
 ) -> Array:
     """A copy of one part of a model, checked, with a row for each tensor of the batch."""
-    array = following(part, tensor.data.target.values, name)
+    array = following(part, tensor.data.like, name)
     if start:  # where a fit starts has no bearing on where it ends
         array = detached(array)
     check_detached(array, name)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.data import Observed
+from polyad.data import Data
 from polyad.kernels.arrays import precision
 from polyad.solvers.loop import Settings
 from polyad.solvers.progress import Progress
@@ -145,7 +145,7 @@ def generator(seed: Any) -> np.random.Generator:
 
 @contextmanager
 def loop_settings(
-    title: str, data: Observed, tol: Any, max_iter: Any, progress: Any
+    title: str, data: Data, tol: Any, max_iter: Any, progress: Any
 ) -> Iterator[Settings]:
     """The loop's settings, with a progress bar that is closed after the block."""
     rule = Rule(real_number(tol, "tol"), precision(data.energy).eps, data.energy.shape[0])

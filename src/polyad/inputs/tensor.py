@@ -1,8 +1,7 @@
-"""From the user's tensor to a kind of data."""
+"""The user's tensor once it is ready to fit, and the way back to the user's units."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,22 +12,15 @@ from polyad.backend import (
     attached,
     backend_of,
     compiled,
-    detached,
-    is_recorded,
     is_traced,
     namespace,
     read,
 )
-from polyad.data import Dense, Observed, Weighted
-from polyad.data.weighted import weighted
-from polyad.inputs import cells
-from polyad.inputs.arrays import as_floating, check_detached, is_host_data, send_host_data
-from polyad.inputs.labels import Labels, aligned
-from polyad.inputs.layout import energy_of, in_memory_order, in_safe_range, normalised
-from polyad.inputs.options import mode_index, whole_number
+from polyad.data import Complete, Data, InBlocks, InMemory, Sparse, Weighted, WeightedDense
+from polyad.inputs.arrays import send_host_data
+from polyad.inputs.labels import Labels
+from polyad.inputs.options import mode_index
 from polyad.inputs.warn import warn
-from polyad.kernels.arrays import precision
-from polyad.solvers.gradients.implicit import cells_of
 
 T = TypeVar("T")
 
@@ -42,11 +34,14 @@ class Units(NamedTuple):
         ``(tensors,)``: what the values and the cell weights were divided by, or None.
     batch_shape
         The leading axes that index separate tensors.
+    destination
+        Where results go, if not where they are computed.
     """
 
     scale: Array | None
     weight_scale: Array | None
     batch_shape: tuple[int, ...]
+    destination: Placement | None = None
 
     def restored(self, array: Array) -> Array:
         """An array ``(tensors, ...)`` that is proportional to the data, in the user's units."""
@@ -57,21 +52,22 @@ class Units(NamedTuple):
     def unbatched(self, array: Array) -> Array:
         """An array ``(tensors, ...)`` with the user's batch axes, if any, in place of the first."""
         array = backend_of(array).contiguous(array)
-        return namespace(array).reshape(array, (*self.batch_shape, *array.shape[1:]))
+        array = namespace(array).reshape(array, (*self.batch_shape, *array.shape[1:]))
+        return array if self.destination is None else send_host_data(array, self.destination)
 
 
 class Tensor(NamedTuple):
     """The user's tensor, ready to fit."""
 
-    data: Observed
+    data: Data
     units: Units
     labels: Labels | None
     recorded: tuple[Array, ...] = ()
     """The data's cells as the user's library records them, if a gradient may be asked for."""
+    chunks: tuple[tuple[int, ...], ...] | None = None
+    """Those of chunked data."""
 
-    def differentiable(
-        self, outputs: T, backward: Callable[[Observed, Any, T], Any], *saved: Any
-    ) -> T:
+    def differentiable(self, outputs: T, backward: Callable[[Any, Any, T], Any], *saved: Any) -> T:
         """`outputs`, with ``backward(data, saved, cotangents)`` as their gradient."""
         if not self.recorded:
             return outputs
@@ -106,7 +102,7 @@ class Tensor(NamedTuple):
 
     def cells(self) -> int:
         """How many cells of a single tensor are observed."""
-        return int(self.slice_cells(0).sum())
+        return int(self.slice_cells(0).sum(dtype=float))
 
     def slice_cells(self, mode: int) -> np.ndarray:
         """How many cells of each of its slices are."""
@@ -117,11 +113,24 @@ class Tensor(NamedTuple):
 
     def in_numpy(self) -> np.ndarray:
         """A single tensor as the user gave it, with NaN for missing cells."""
-        return np.asarray(read(_with_holes(self.data, self.units)))
+        return np.asarray(read(_with_holes(self.in_memory("This"), self.units)))
 
-    def complete(self, who: str, instead: str) -> Dense:
+    @property
+    def kind(self) -> str:
+        """``"dense"``, ``"sparse"`` or ``"chunked"``."""
+        if isinstance(self.data, InBlocks):
+            return "chunked"
+        return "sparse" if isinstance(self.data.target, Sparse) else "dense"
+
+    def in_memory(self, who: str) -> InMemory:
+        """The data, for a method that needs it in one array."""
+        if not isinstance(self.data, InMemory):
+            raise needs_dense(who, self.kind)
+        return self.data
+
+    def complete(self, who: str, instead: str) -> Complete:
         """The data, for a method that needs every cell."""
-        if not isinstance(self.data, Dense):
+        if not isinstance(self.data, Complete):
             raise ValueError(f"{who} needs every cell of x, with equal weights. {instead}")
         return self.data
 
@@ -137,7 +146,7 @@ class Tensor(NamedTuple):
         found = []
         for mode in modes:
             each = (
-                compiled(Weighted.coverage)(self.data, m)
+                compiled(type(self.data).coverage)(self.data, m)
                 for m in (tied if mode in tied else [mode])
             )
             counts = sum(map(read, each))
@@ -155,97 +164,24 @@ class Tensor(NamedTuple):
             )
 
 
+def needs_dense(who: str, kind: str) -> ValueError:
+    """The refusal of sparse or chunked data."""
+    how = "x.todense()" if kind == "sparse" else "np.asarray(x), or x.load() for xarray,"
+    return ValueError(
+        f"{who} needs a dense tensor in memory, but x is {kind}. Pass {how} if it fits."
+    )
+
+
 @compiled
 def _observed_cells(data: Weighted, mode: int) -> Array:
-    xp, seen = namespace(data.energy), data.weights.values != 0
-    others = tuple(axis for axis in range(1, seen.ndim) if axis != data.weights.axes[mode] + 1)
-    return xp.count_nonzero(seen, axis=others)
+    return data.unweighted().coverage(mode)
 
 
 @compiled
-def _with_holes(data: Observed, units: Units) -> Array:
+def _with_holes(data: InMemory, units: Units) -> Array:
     xp, dense = namespace(data.energy), data.target
-    if isinstance(data, Weighted):
+    if isinstance(data, WeightedDense):
         dense = dense._replace(
             values=xp.where(data.weights.values != 0, data.bare_values(), xp.nan)
         )
     return units.restored(dense.in_mode_order())[0, ...]
-
-
-@contextmanager
-def opened(
-    x: Any,
-    batch_dims: int = 0,
-    mask: Any = None,
-    cell_weights: Any = None,
-    *,
-    labels: Labels | None = None,
-    beside: Array | None = None,
-    differentiable: bool = False,
-) -> Iterator[Tensor]:
-    """Check and place `x`, and compute at its full precision within the block.
-
-    `labels` are those of a bare `x`. Host data goes `beside` an array if one is given.
-    """
-    batch_dims = whole_number(batch_dims, "batch_dims", minimum=0)
-    x, own = aligned(x, None, "x")
-    labels = own or labels
-    masks = [] if mask is None else [aligned(mask, labels, "mask")[0]]
-    weights = aligned(cell_weights, labels, "cell_weights")[0]
-    if np.ma.is_masked(x):
-        x, masks = x.data, [*masks, ~x.mask]
-    from_host, x = is_host_data(x), as_floating(x, "x")
-    shape = tuple(x.shape)
-    _check_shape(shape, batch_dims)
-    with backend_of(x).precision(x):
-        values, axes = in_memory_order(x, batch_dims)
-    if from_host and beside is not None:
-        dtype = np.result_type(
-            precision(beside).host, np.complex64 if precision(x).is_complex else np.float32
-        )
-        values = send_host_data(values.astype(dtype, copy=False), Placement.of(beside))
-    elif from_host:
-        values = send_host_data(values)
-    with backend_of(values).precision(values):
-        masks = [cells.checked_mask(mask, values, shape, axes) for mask in masks]
-        weights = None if weights is None else cells.checked_weights(weights, values, shape, axes)
-        data, scale, weight_scale = _as_data(values, axes, tuple(masks), weights)
-        del x, values, masks, weights
-        recorded = cells_of(data) if any(map(is_recorded, cells_of(data))) else ()
-        for array in () if differentiable else recorded:
-            check_detached(array, "The data")
-        data = detached(data) if differentiable else data
-        yield Tensor(data, Units(scale, weight_scale, shape[:batch_dims]), labels, recorded)
-
-
-def _as_data(
-    values: Array, axes: tuple[int, ...], masks: tuple[Array, ...], weights: Array | None
-) -> tuple[Observed, Array | None, Array | None]:
-    """The kind of data that fits these cells, and what values and weights were divided by."""
-    xp, energy, seen = namespace(values), energy_of(values), None
-    if masks or weights is not None or (not is_traced(energy) and np.isnan(read(energy)).any()):
-        values, seen, weights = cells.observed(values, masks, weights)
-        cells.check_observed(seen, weights)
-        energy = energy_of(values)
-    values, energy, scale = in_safe_range(values, energy)
-    if scale is not None and cells.known(~xp.all(xp.isfinite(energy))):
-        raise ValueError("x holds infinite values. Replace them with NaN to treat them as missing.")
-    if weights is not None:
-        weights, weight_scale = normalised(weights)
-        return weighted(values, weights, axes, energy), scale, weight_scale
-    if seen is None or cells.known(xp.all(seen)):
-        return Dense(values, axes, energy), scale, None
-    return weighted(values, seen, axes, energy), scale, None
-
-
-def _check_shape(shape: tuple[int, ...], batch_dims: int) -> None:
-    if len(shape) - batch_dims < 2:
-        after = f" after its {batch_dims} batch axes" if batch_dims else ""
-        raise ValueError(
-            f"x must have at least 2 modes{after}, but its shape is {shape}. "
-            "Reshape it to a matrix or a tensor."
-        )
-    if 0 in shape:
-        raise ValueError(
-            f"x has shape {shape}: mode {shape.index(0)} is empty. Every mode needs an entry."
-        )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from polyad.backend import Array, namespace
+from polyad.kernels.arrays import full
 
 
 def around(tensor: Array, start: int, stop: int) -> Array:
@@ -22,6 +23,15 @@ def unfolded(tensor: Array, axis: int) -> Array:
     if view.shape[3] == 1:
         return view[..., 0].mT
     return xp.reshape(xp.permute_dims(view, (0, 2, 1, 3)), (view.shape[0], view.shape[2], -1))
+
+
+def slice_sums(tensor: Array, axis: int) -> Array:
+    """``(batch, size)``. Products are several times faster than sums over outer axes."""
+    xp, view = namespace(tensor), around(tensor, axis, axis + 1)
+    _, before, size, after = view.shape
+    if before > 1:
+        view = full((1, before), 1, view) @ xp.reshape(view, (-1, before, size * after))
+    return (xp.reshape(view, (-1, size, after)) @ full((after, 1), 1, view))[..., 0]
 
 
 def mode_product(tensor: Array, matrix: Array, axis: int) -> Array:

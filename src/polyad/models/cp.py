@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import Array, backend_of, compiled, namespace
+from polyad.data.losses import LOSSES
 from polyad.inputs.arrays import together
 from polyad.kernels.products import sum_of_outer_products
+from polyad.kernels.sparse import cp_values
 from polyad.models.model import Model
-from polyad.models.new_samples import cp_scores, opened_like, residual_norms
+from polyad.models.new_samples import check_not_odds, cp_scores, opened_like, residual_norms
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,13 +72,20 @@ class CP(Model):
         """The entries of the factors. The weights, which a factor can absorb, are not counted."""
         return super().n_parameters - int(np.prod(self.weights.shape))
 
-    def to_tensor(self) -> Array:
-        """The tensor that the model stands for, on the model's backend and device."""
+    def expected(self, *indices: Any) -> Array:
+        """`to_tensor`, or `at` if given indices, with any Bernoulli log-odds as probabilities."""
+        values = self.at(*indices) if indices else self.to_tensor()
         with self._precision():
-            return _reconstruct(self.weights, tuple(self.factors), self.shape)
+            return LOSSES[self.loss].mean(values) if self.loss in LOSSES else values
 
     def transform(
-        self, new: Any, mode: Any = 0, *, mask: Any = None, cell_weights: Any = None
+        self,
+        new: Any,
+        mode: Any = 0,
+        *,
+        mask: Any = None,
+        cell_weights: Any = None,
+        absent: str | None = None,
     ) -> Any:
         """The scores of new samples, under the model's constraints.
 
@@ -85,7 +94,7 @@ class CP(Model):
         new
             A tensor like the one that was fitted, with any number of entries along `mode`.
             Labelled data is matched to the model by its names and coordinates.
-        mask, cell_weights
+        mask, cell_weights, absent
             As for `polyad.cp`.
 
         Returns
@@ -93,7 +102,7 @@ class CP(Model):
         array (samples, rank), or a DataFrame for labelled data
             On the scale of ``factors[mode] * weights``.
         """
-        with opened_like(self, new, mode, mask, cell_weights) as (tensor, index, settings):
+        with opened_like(self, new, mode, mask, cell_weights, absent) as (tensor, index, settings):
             rows = cp_scores(self, tensor, index, settings)[index]
             scores = tensor.units.unbatched(tensor.units.restored(rows.mT))
         if tensor.labels is None or tensor.units.batch_shape:
@@ -101,12 +110,27 @@ class CP(Model):
         return tensor.labels.frame(index, backend_of(scores).to_host(scores))
 
     def residuals(
-        self, new: Any, mode: Any = 0, *, mask: Any = None, cell_weights: Any = None
+        self,
+        new: Any,
+        mode: Any = 0,
+        *,
+        mask: Any = None,
+        cell_weights: Any = None,
+        absent: str | None = None,
     ) -> Any:
         """The norm, on its observed cells, of what `transform` leaves of each sample."""
-        with opened_like(self, new, mode, mask, cell_weights) as (tensor, index, settings):
-            factors = tensor.data.target.by_axis(cp_scores(self, tensor, index, settings))
-            return residual_norms(tensor, compiled(sum_of_outer_products)(tuple(factors)), index)
+        check_not_odds(self)
+        with opened_like(self, new, mode, mask, cell_weights, absent) as (tensor, index, settings):
+            return residual_norms(tensor, None, cp_scores(self, tensor, index, settings), index)
+
+    def _whole(self) -> Array:
+        return _reconstruct(self.weights, tuple(self.factors), self.shape)
+
+    def _part(self, cuts: tuple[slice, ...]) -> "CP":
+        return self._with(factors=tuple(f[cut] for f, cut in zip(self.factors, cuts, strict=True)))
+
+    def _at(self, indices: tuple[Array, ...]) -> Array:
+        return _values(self.weights, tuple(self.factors), indices)
 
     def _size(self) -> str:
         return f"rank={self.rank}"
@@ -118,3 +142,8 @@ def _reconstruct(weights: Array, factors: tuple[Array, ...], shape: tuple[int, .
     weighted = (factors[0] * weights[..., None, :], *factors[1:])
     rows = [xp.reshape(factor, (-1, *factor.shape[-2:])).mT for factor in weighted]
     return xp.reshape(sum_of_outer_products(rows), shape)
+
+
+@compiled
+def _values(weights: Array, factors: tuple[Array, ...], indices: tuple[Array, ...]) -> Array:
+    return cp_values([f[None, ...] for f in (factors[0] * weights, *factors[1:])], indices)

@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, compiled, detached, is_array, map_arrays, read
-from polyad.data import Dense, Observed
-from polyad.data.dense import Block
-from polyad.inputs.arrays import as_floating
+from polyad.backend import Array, compiled, detached, map_arrays, read
+from polyad.data import Data, Dense
+from polyad.inputs.arrays import as_floating, without_gradient
 from polyad.inputs.labels import labels_of_factors, rearranged_with
 from polyad.inputs.layout import laid_out
 from polyad.inputs.models import beside, parts
-from polyad.inputs.tensor import Tensor, Units, opened
+from polyad.inputs.opening import opened
+from polyad.inputs.tensor import Tensor, Units
 from polyad.models.cp import CP
 from polyad.models.model import Model
+from polyad.models.new_samples import check_not_odds
 from polyad.models.rescal import RESCAL
 from polyad.models.tucker import Tucker
 
@@ -49,7 +50,7 @@ def in_numpy(array: Array) -> Array:
 class Fitted(NamedTuple):
     """A model in the units and layout of the data. A CP model has no core."""
 
-    data: Observed
+    data: Data
     core: Dense | None
     rows: tuple[Array, ...]
 
@@ -65,13 +66,6 @@ class Fitted(NamedTuple):
         energy, axes = tensor.data.energy, tensor.data.target.axes
         return cls(tensor.data, None if core is None else Dense(core, axes, energy), rows)
 
-    def blocks(self) -> Iterator[Block]:
-        """The model's values, a block at a time."""
-        dense = self.data.target
-        if self.core is None:
-            return dense.cp_blocks(self.rows)
-        return dense.tucker_blocks(self.core, self.rows)
-
     def error(self) -> float:
         """‖x − model‖² / ‖x‖², with any cell weights."""
         return float(read(_error(self))[0])
@@ -79,9 +73,10 @@ class Fitted(NamedTuple):
 
 @contextmanager
 def opened_for(
-    model: Model, x: Any, mask: Any = None, cell_weights: Any = None
+    model: Model, x: Any, mask: Any = None, cell_weights: Any = None, any_kind: bool = True
 ) -> Iterator[Tensor]:
     """`x` as data that matches `model` cell for cell."""
+    check_not_odds(model)
     sizes = dict(getattr(x, "sizes", {}))
     for name, size in zip(model.names, model.shape, strict=False):
         if sizes.get(name, size) != size:  # matching would pass over entries without a word
@@ -89,8 +84,10 @@ def opened_for(
                 f"Mode {name!r} has {sizes[name]} entries in x and {size} in the model."
             )
     x, labels, cells = rearranged_with(x, model.labels, "x", mask, cell_weights)
-    x = detached(x) if is_array(x) else x
-    with opened(x, 0, *cells, labels=labels or model.labels, beside=model._arrays()[0]) as tensor:
+    x = without_gradient(x)
+    with opened(
+        x, 0, *cells, labels=labels or model.labels, beside=model._arrays()[0], any_kind=any_kind
+    ) as tensor:
         if tensor.data.shape != model.shape:
             raise ValueError(f"x has shape {tensor.data.shape}, but the model has {model.shape}.")
         yield tensor
@@ -110,6 +107,4 @@ def _in_units(
 @compiled
 def _error(fitted: Fitted) -> Array:
     data, core, rows = fitted
-    return data.relative(
-        data.cp_residual(rows) if core is None else data.tucker_residual(core, rows)
-    )
+    return data.relative(data.residual(core, rows))

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import Array, compiled, is_traced, namespace, read
-from polyad.data import Observed, Weighted
+from polyad.data import Data, Dense
+from polyad.data.complete import Rows
 from polyad.inputs.tensor import Tensor
 from polyad.inputs.warn import warn
 from polyad.solvers.outcome import Outcome
@@ -45,6 +46,9 @@ class Info:
         The relative error of each start when it stopped or was dropped.
     code
         `status` as an integer, for compiled code.
+    deviance
+        Under a Poisson or Bernoulli loss: twice the log-likelihood that the model lacks of a
+        perfect one. `history` and `start_errors` are then roots of shares of the null deviance.
     """
 
     relative_error: Any
@@ -52,6 +56,7 @@ class Info:
     history: Any
     start_errors: Any
     code: Any
+    deviance: Any = None
 
     @property
     def explained_variance(self) -> Any:
@@ -89,7 +94,11 @@ class Info:
 
     @classmethod
     def of(
-        cls, outcome: Outcome, batch_shape: tuple[int, ...], plain: Array | None = None
+        cls,
+        outcome: Outcome,
+        batch_shape: tuple[int, ...],
+        plain: Array | None = None,
+        deviance: Array | None = None,
     ) -> "Info":
         """The user's view of a solver's outcome, with the `plain` error if the loss was another."""
         xp = namespace(outcome.error)
@@ -113,22 +122,23 @@ class Info:
                     "Every start broke down in rounding. Try a lower rank, or double precision."
                 )
             history = history[:, : outcome.iterations.max()]
-        fields = error, outcome.iterations, history, starts, outcome.status
+        fields = [error, outcome.iterations, history, starts, outcome.status]
+        fields += [] if deviance is None else [deviance]
         shaped = [xp.reshape(field, (*batch_shape, *field.shape[1:])) for field in fields]
         return cls(*(f if f.ndim or is_traced(f) else f.item() for f in shaped))
 
 
-def plain_error(tensor: Tensor, penalised: bool, residual: str, *model: Any) -> Array | None:
+def plain_error(tensor: Tensor, penalised: bool, core: Dense | None, rows: Rows) -> Array | None:
     """The squared relative error without cell weights or penalties, if the fit had any."""
     if not penalised and tensor.units.weight_scale is None:
         return None
-    return read(_plain_error(tensor.data, residual, model))
+    return read(_plain_error(tensor.data, core, rows))
 
 
 @compiled
-def _plain_error(data: Observed, residual: str, model: tuple[Any, ...]) -> Array:
-    data = data.unweighted() if isinstance(data, Weighted) else data
-    return data.relative(getattr(data, residual)(*model))
+def _plain_error(data: Data, core: Dense | None, rows: Rows) -> Array:
+    data = data.unweighted()
+    return data.relative(data.residual(core, rows))
 
 
 def warn_unless_converged(info: Info | None, stops_early: bool) -> None:

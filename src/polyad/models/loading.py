@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from polyad.inputs.losses import loss_name
 from polyad.inputs.memory import check_memory
 from polyad.inputs.paths import PathLike
 from polyad.models import stored_labels
@@ -71,6 +72,8 @@ def _model(archive: Any) -> Any:
         info=Info(**{n: v if v.ndim else v.item() for n, v in facts.items()}) if facts else None,
         labels=labels and stored_labels.decoded(labels),
         constraints=constraints and tuple(Constraint(**mode) for mode in constraints),
+        loss=loss_name(description["loss"]),
+        chunks=description["chunks"] and tuple(map(tuple, description["chunks"])),
     )
     if labels and tuple(map(len, model.labels.indexes)) != model.shape:
         raise ValueError("its labels do not match its arrays")

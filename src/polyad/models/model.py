@@ -11,12 +11,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from polyad.backend import Array, Placement, backend_of, first_array, map_arrays, read
+from polyad.backend import Array, Placement, backend_of, first_array, map_arrays, namespace, read
 from polyad.inputs.arrays import send_host_data
+from polyad.inputs.indices import checked_indices
 from polyad.inputs.labels import Labels
+from polyad.inputs.memory import check_memory
 from polyad.inputs.paths import PathLike
+from polyad.kernels.arrays import full, precision, send
 from polyad.models.export import export
 from polyad.models.info import Info
+from polyad.models.lazy import lazy_tensor
 from polyad.models.saving import save
 from polyad.solvers.updates.constraint import Constraint
 
@@ -33,11 +37,17 @@ class Model(ABC):
         The names and coordinates of the data's axes, if it had any.
     constraints
         What was asked of each mode, if anything was.
+    loss
+        The loss that it was fitted under.
+    chunks
+        Those of the data, if it was chunked.
     """
 
     info: Info | None = dataclasses.field(default=None, kw_only=True)
     labels: Labels | None = dataclasses.field(default=None, kw_only=True)
     constraints: tuple[Constraint, ...] | None = dataclasses.field(default=None, kw_only=True)
+    loss: str = dataclasses.field(default="gaussian", kw_only=True)
+    chunks: tuple[tuple[int, ...], ...] | None = dataclasses.field(default=None, kw_only=True)
 
     _parts: ClassVar[tuple[str, ...]]
     """The fields that hold arrays, in the order of unpacking."""
@@ -48,8 +58,16 @@ class Model(ABC):
         """The shape of the tensor that is modelled, with any batch axes."""
 
     @abstractmethod
-    def to_tensor(self) -> Array:
-        """The tensor that the model stands for, on the model's backend and device."""
+    def _whole(self) -> Array:
+        """The tensor, in one array."""
+
+    @abstractmethod
+    def _part(self, cuts: tuple[slice, ...]) -> "Model":
+        """The model of a block of the tensor."""
+
+    @abstractmethod
+    def _at(self, indices: tuple[Array, ...]) -> Array:
+        """The values at cells that are given by an index ``(cells,)`` for each mode."""
 
     @abstractmethod
     def _size(self) -> str:
@@ -64,6 +82,33 @@ class Model(ABC):
     def names(self) -> tuple[Any, ...]:
         """The names of the modes, if the data had any."""
         return self.labels.names[len(self.batch_shape) :] if self.labels else ()
+
+    def to_tensor(self, chunks: Any = None) -> Array:
+        """The tensor that the model stands for, on the model's backend and device.
+
+        For a model of chunked data, or given `chunks` such as ``"auto"``, it is a lazy Dask array.
+        """
+        if (chunks := self.chunks if chunks is None else chunks) is not None:
+            return lazy_tensor(self, chunks)
+        size = math.prod(self.shape) * precision(self._arrays()[0]).host.itemsize
+        advice = "Use at() for some cells, or to_tensor(chunks='auto')."
+        check_memory(size, f"A tensor of shape {self.shape}", advice)
+        with self._precision():
+            return self._whole()
+
+    def at(self, *indices: Any) -> Array:
+        """``to_tensor()[i, j, k]`` for arrays of indices, without building the tensor.
+
+        Give an index for each mode, or one array with a row for each cell.
+        """
+        if self.batch_shape:
+            raise ValueError("at() needs the model of one tensor, not of a batch.")
+        entries, like = checked_indices(indices, self.shape), self._arrays()[0]
+        with self._precision():
+            if not entries[0].size:
+                return full(entries[0].shape, 0, like)
+            values = self._at(tuple(send(index.ravel(), like) for index in entries))
+            return namespace(like).reshape(values, entries[0].shape)
 
     def loadings(self) -> Sequence[Array | None]:
         """For each mode, its factor ``(size, components)``, or None if it has none."""
@@ -150,6 +195,8 @@ class Model(ABC):
         if self.info is not None and isinstance(self.info.relative_error, float):
             facts["relative error"] = f"{self.info.relative_error:.4g}"
             facts["explained variance"] = f"{self.info.explained_variance:.4%}"
+            if self.info.deviance is not None:
+                facts["deviance"] = f"{self.info.deviance:.6g} ({self.loss})"
             facts["status"] = f"{self.info.status} after {self.info.iterations} iterations"
         return facts
 
@@ -170,11 +217,11 @@ class Model(ABC):
     def _flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The fields that may hold traced arrays, and the others."""
         dynamic = tuple(getattr(self, name) for name in (*self._parts, "info"))
-        return dynamic, (self.labels, self.constraints)
+        return dynamic, (self.labels, self.constraints, self.loss, self.chunks)
 
     @classmethod
     def _unflatten(cls, static: tuple[Any, ...], dynamic: Any) -> Self:
-        names = (*cls._parts, "info", "labels", "constraints")
+        names = (*cls._parts, "info", "labels", "constraints", "loss", "chunks")
         return cls._of(**dict(zip(names, (*dynamic, *static), strict=True)))
 
     def _with(self, **changes: Any) -> Self:

@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import Array, compiled, is_traced, namespace, read
-from polyad.data import Observed, Weighted
+from polyad.data import Data, Dense, Weighted
+from polyad.data.complete import Rows
 from polyad.inputs import options
 from polyad.inputs.constraints import check_orthogonal, in_units
 from polyad.inputs.labels import by_entry, rearranged_with
+from polyad.inputs.losses import GAUSSIAN, under_loss
 from polyad.inputs.models import beside
-from polyad.inputs.tensor import Tensor, Units, opened
+from polyad.inputs.opening import opened
+from polyad.inputs.tensor import Tensor, Units
 from polyad.inputs.warn import warn
-from polyad.kernels.products import unfolded
+from polyad.kernels.arrays import full
 from polyad.models.info import Info, warn_unless_converged
+from polyad.solvers.cp import likelihood
 from polyad.solvers.cp.als import Problem
 from polyad.solvers.cp.components import Factors
 from polyad.solvers.cp.scores import fit_scores
@@ -29,7 +33,7 @@ from polyad.solvers.updates.constraint import FREE
 
 @contextmanager
 def opened_like(
-    model: Any, new: Any, mode: Any, mask: Any, cell_weights: Any
+    model: Any, new: Any, mode: Any, mask: Any, cell_weights: Any, absent: str | None
 ) -> Iterator[tuple[Tensor, int, Settings]]:
     """`new` as data that matches `model` in every mode but that of the samples."""
     order = len(model.factors)
@@ -39,7 +43,9 @@ def opened_like(
     )
     axis = batch_dims + mode
     new, labels, cells = rearranged_with(new, model.labels, "new", mask, cell_weights, [axis])
-    with opened(new, batch_dims, *cells, labels=labels, beside=model[0]) as tensor:
+    with opened(
+        new, batch_dims, *cells, labels=labels, beside=model[0], absent=absent, any_kind=True
+    ) as tensor:
         shape = (*tensor.units.batch_shape, *tensor.data.shape)
         expected = (*model.shape[:axis], "any", *model.shape[axis + 1 :])
         if (*shape[:axis], "any", *shape[axis + 1 :]) != expected:
@@ -65,6 +71,8 @@ def cp_scores(model: Any, tensor: Tensor, mode: int, settings: Settings) -> Fact
     factors = [
         beside(factor, tensor, factor.shape[-2:], "The model").mT for factor in model.factors
     ]
+    if model.loss != GAUSSIAN:
+        return _likely_scores(model.loss, tensor, tuple(modes), factors, mode, settings)
     scale = tensor.units.scale
     factors[mode] = factors[mode] * (weights if scale is None else weights / scale[:, None, None])
     run = fit_scores(
@@ -72,6 +80,21 @@ def cp_scores(model: Any, tensor: Tensor, mode: int, settings: Settings) -> Fact
     )
     _warn(run)
     factors[mode] = run.state
+    return tuple(factors)
+
+
+def _likely_scores(
+    loss: str, tensor: Tensor, modes: Any, factors: list[Array], mode: int, settings: Settings
+) -> Factors:
+    xp, (tensors, rank, _) = namespace(factors[0]), factors[0].shape
+    factors[mode] = full((tensors, rank, tensor.data.shape[mode]), loss == "poisson", factors[0])
+    held = tuple(c if m == mode else FREE._replace(fixed=True) for m, c in enumerate(modes))
+    unscaled = tensor._replace(units=tensor.units._replace(scale=None))
+    problem = likelihood.Problem(under_loss(tensor, loss), in_units(held, unscaled))
+    rows, result = likelihood.fit_likelihood(problem, tuple(factors), settings)
+    warn_unless_converged(Info.of(result, (tensors,)), stops_early=True)
+    scale = tensor.units.scale
+    factors[mode] = rows[mode] if scale is None else rows[mode] / xp.reshape(scale, (-1, 1, 1))
     return tuple(factors)
 
 
@@ -92,22 +115,27 @@ def tucker_cores(model: Any, tensor: Tensor, mode: int, settings: Settings) -> P
     return projection
 
 
-def residual_norms(tensor: Tensor, model: Array, mode: int) -> Any:
-    """Each sample's distance, on its observed cells, from `model`, which is laid out like it."""
-    norms = _slice_distances(tensor.data, model, mode, tensor.units)
+def check_not_odds(model: Any) -> None:
+    """Refuse to measure log-odds against zeros and ones."""
+    if model.loss == "bernoulli":
+        raise ValueError(
+            "Residuals of least squares cannot be used with loss='bernoulli', whose model holds "
+            "log-odds. Use info.deviance, or compare the data with model.expected()."
+        )
+
+
+def residual_norms(tensor: Tensor, core: Dense | None, rows: Rows, mode: int) -> Any:
+    """Each sample's distance from a model, on its observed cells."""
+    norms = _slice_distances(tensor.data, core, tuple(rows), mode, tensor.units)
     if tensor.labels is None or tensor.units.batch_shape:
         return norms
     return by_entry(read(norms), tensor.labels, mode, "residual")
 
 
 @compiled
-def _slice_distances(data: Observed, model: Array, mode: int, units: Units) -> Array:
-    xp = namespace(model)
-    if isinstance(data, Weighted):
-        data = data.unweighted()
-        model = model * data.weights.values
-    difference = unfolded(model - data.target.values, data.target.axes[mode])
-    norms = xp.linalg.vector_norm(difference, axis=2)
+def _slice_distances(data: Data, core: Dense | None, rows: Rows, mode: int, units: Units) -> Array:
+    xp = namespace(data.energy)
+    norms = xp.sqrt(data.unweighted().slice_squares(core, rows, [mode])[0])
     if isinstance(data, Weighted):  # an unobserved sample is not a perfect fit
         norms = xp.where(data.coverage(mode) > 0, norms, xp.nan)
     return units.unbatched(units.restored(norms))

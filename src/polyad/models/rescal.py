@@ -30,7 +30,7 @@ class RESCAL(Model):
     def __post_init__(self) -> None:
         relations, entities = together({"relations": self.relations, "entities": self.entities})
         vars(self).update(relations=relations, entities=entities)
-        self.to_tucker()  # checks the shapes
+        Tucker(*self.to_tucker())  # checks the shapes
 
     @property
     def rank(self) -> int:
@@ -49,16 +49,27 @@ class RESCAL(Model):
     def to_tucker(self) -> Tucker:
         """The same model as a Tucker2 with two equal factors."""
         factors = self.entities, self.entities, None
-        return Tucker(self.relations, factors, info=self.info, labels=self.labels)
-
-    def to_tensor(self) -> Array:
-        """The tensor that the model stands for, which scores every link, observed or not."""
-        return self.to_tucker().to_tensor()
+        return Tucker._of(
+            core=self.relations,
+            factors=factors,
+            info=self.info,
+            labels=self.labels,
+            chunks=self.chunks,
+        )
 
     def labelled(self) -> tuple[Any, Any]:
         """The relations in NumPy, and the entities as a DataFrame."""
         relations, (entities, _, _) = self.to_tucker().labelled()
         return relations, entities
+
+    def _whole(self) -> Array:
+        return self.to_tucker()._whole()
+
+    def _part(self, cuts: tuple[slice, ...]) -> Tucker:
+        return self.to_tucker()._part(cuts)
+
+    def _at(self, indices: tuple[Array, ...]) -> Array:
+        return self.to_tucker()._at(indices)
 
     def _size(self) -> str:
         return f"rank={self.rank}"

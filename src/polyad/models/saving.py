@@ -31,6 +31,8 @@ def save(model: Any, path: PathLike) -> None:
         "lists": lists,
         "labels": model.labels and stored_labels.encoded(model.labels),
         "constraints": model.constraints and [mode._asdict() for mode in model.constraints],
+        "loss": model.loss,
+        "chunks": model.chunks,
     }
     text = np.frombuffer(json.dumps(description).encode("ascii"), np.uint8)
     with replacing(path) as draft, draft.open("wb") as file:

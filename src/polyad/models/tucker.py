@@ -10,6 +10,7 @@ from polyad.inputs.arrays import together
 from polyad.inputs.options import mode_indexes
 from polyad.kernels.arrays import conj
 from polyad.kernels.products import mode_products
+from polyad.kernels.sparse import tucker_values
 from polyad.kernels.svd import singular_values
 from polyad.models.model import Model
 from polyad.models.new_samples import opened_like, residual_norms, tucker_cores
@@ -79,36 +80,42 @@ class Tucker(Model):
         with self._precision():
             return _singular_values(self.core, tuple(self.factors))
 
-    def to_tensor(self) -> Array:
-        """The tensor that the model stands for, on the model's backend and device."""
-        with self._precision():
-            return _reconstruct(self.core, tuple(self.factors), self.shape)
-
     @property
     def has_nonnegative_core(self) -> bool:
         """Whether the core was constrained, as it is when every factor is nonnegative."""
         return nonnegative_core(self.constraints or (), [f is not None for f in self.factors])
 
     def transform(
-        self, new: Any, mode: Any = 0, *, mask: Any = None, cell_weights: Any = None
+        self,
+        new: Any,
+        mode: Any = 0,
+        *,
+        mask: Any = None,
+        cell_weights: Any = None,
+        absent: str | None = None,
     ) -> Array:
         """Each new sample's core in the other modes' factors (multilinear PCA).
 
         The arguments are those of `CP.transform`. The result has the shape of `core`, with the
         samples along `mode`.
         """
-        with opened_like(self, new, mode, mask, cell_weights) as (tensor, index, settings):
+        with opened_like(self, new, mode, mask, cell_weights, absent) as (tensor, index, settings):
             core = tucker_cores(self, tensor, index, settings).core
             return tensor.units.unbatched(tensor.units.restored(core.in_mode_order()))
 
     def residuals(
-        self, new: Any, mode: Any = 0, *, mask: Any = None, cell_weights: Any = None
+        self,
+        new: Any,
+        mode: Any = 0,
+        *,
+        mask: Any = None,
+        cell_weights: Any = None,
+        absent: str | None = None,
     ) -> Any:
         """The norm, on its observed cells, of what `transform` leaves of each sample."""
-        with opened_like(self, new, mode, mask, cell_weights) as (tensor, index, settings):
+        with opened_like(self, new, mode, mask, cell_weights, absent) as (tensor, index, settings):
             core, bases = tucker_cores(self, tensor, index, settings)
-            columns = tuple(core.by_axis(map_arrays(lambda rows: rows.mT, bases)))
-            return residual_norms(tensor, compiled(mode_products)(core.values, columns), index)
+            return residual_norms(tensor, core, bases, index)
 
     def varimax(self, modes: Any = None) -> "Tucker":
         """The same tensor, with factors rotated so that each column has few large entries.
@@ -126,6 +133,19 @@ class Tucker(Model):
             core, factors = _rotated(self.core, tuple(self.factors), tuple(sorted(chosen)))
         return self._with(core=core, factors=factors)
 
+    def _whole(self) -> Array:
+        return _reconstruct(self.core, tuple(self.factors), self.shape)
+
+    def _part(self, cuts: tuple[slice, ...]) -> "Tucker":
+        pairs = list(zip(self.factors, cuts, strict=True))
+        core = self.core[tuple(cut if f is None else slice(None) for f, cut in pairs)]
+        return self._with(
+            core=core, factors=tuple(None if f is None else f[cut] for f, cut in pairs)
+        )
+
+    def _at(self, indices: tuple[Array, ...]) -> Array:
+        return _values(self.core, tuple(self.factors), indices)
+
     def _size(self) -> str:
         return f"ranks={self.ranks}"
 
@@ -139,6 +159,11 @@ def _batched(core: Array, factors: tuple[Array | None, ...]) -> tuple[Array, tup
 @compiled
 def _reconstruct(core: Array, factors: tuple[Array | None, ...], shape: tuple[int, ...]) -> Array:
     return namespace(core).reshape(mode_products(*_batched(core, factors)), shape)
+
+
+@compiled
+def _values(core: Array, factors: tuple[Array | None, ...], indices: tuple[Array, ...]) -> Array:
+    return tucker_values(*_batched(core, factors), indices)
 
 
 @compiled

@@ -31,6 +31,8 @@ def report(
     study = subject if isinstance(subject, RankStudy | TuckerStudy) else None
     model = as_model(study.model if study else subject, "subject")
     facts = model.summary()
+    if model.loss == "bernoulli":  # which has no residuals of least squares
+        x = None
     if x is not None:  # which may not be the data that was fitted
         squared = relative_sse(model, x, mask=mask)
         facts |= {

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 from polyad import diagnostics, plot
 from polyad.inputs import extras
+from polyad.inputs.chunked import is_chunked
+from polyad.inputs.labels import strip
+from polyad.inputs.sparse import stored_cells
 from polyad.models.cp import CP
 from polyad.models.model import Model
 from polyad.models.tucker import Tucker
@@ -73,7 +76,7 @@ def model_sections(model: Model, x: Any, mask: Any) -> Iterator[Section]:
             caption = "In a sound model, only the superdiagonal is far from zero."
             pictures.append(_picture(caption, plot.core_elements, model, x, mask=mask))
     yield Section("Components", pictures)
-    if x is not None and math.prod(model.shape) <= 10**8:
+    if x is not None:
         yield from _fit_sections(model, x, mask)
 
 
@@ -86,6 +89,9 @@ def _fit_sections(model: Model, x: Any, mask: Any) -> Iterator[Section]:
         caption = "Entries of the first mode past a dashed line deserve a look."
         picture = _picture(caption, plot.outliers, model, x, mask=mask)
         yield Section("Outliers", [picture], _cells(flagged) if len(flagged) else None)
+    values = strip(x)[0]
+    if math.prod(model.shape) > 10**8 or is_chunked(values) or stored_cells(values):
+        return
     pictures = [
         _picture("A slice; grey cells are missing.", plot.slices, model, x, worst, mask=mask),
         _picture("Residuals beside the normal law.", plot.residual_histogram, model, x, mask=mask),

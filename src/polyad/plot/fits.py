@@ -71,12 +71,12 @@ def slices(
     `index` is a position along `mode`. Beyond three modes, give a tuple for each of the two.
     """
     model = as_model(model)
-    with opened_for(model, x, mask) as tensor:
+    with opened_for(model, x, mask, any_kind=False) as tensor:
         data, labels = tensor.in_numpy(), tensor.labels or Labels.numbered(model.shape)
     chosen = _slice_at(index, mode, labels, model.shape)
     place = tuple(chosen.get(axis, slice(None)) for axis in range(data.ndim))
     down, across = (labels.axis(axis) for axis in range(data.ndim) if axis not in chosen)
-    data, fitted = data[place], in_numpy(model.to_tensor()[place])
+    data, fitted = data[place], in_numpy(model.to("numpy")._whole()[place])
     shared = canvas.signed_scale(np.r_[plain(data), plain(fitted)])
     views = {"data": data, "model": fitted, "residual": data - fitted}
     where = ", ".join(

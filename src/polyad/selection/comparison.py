@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from polyad.api.cp import fit_cp, planned
+from polyad.api.cp_plan import fit_cp, planned
 from polyad.inputs import extras
 from polyad.inputs.tensor import Tensor
 from polyad.models.cp import CP
@@ -34,7 +34,7 @@ def compare(x: Any, *models: Any, equal_size: bool = True, mask: Any = None) -> 
     kinds = [type(model).__name__ for model in given]
     for number, (model, kind) in enumerate(zip(given, kinds, strict=True)):
         name = kind if kinds.count(kind) == 1 else f"{kind} {kinds[: number + 1].count(kind)}"
-        with opened_for(model, x, mask) as tensor:
+        with opened_for(model, x, mask, any_kind=not equal_size) as tensor:
             rows[name] = _row(model, tensor)
             if equal_size and isinstance(model, CP | Tucker):
                 rival = _rival(model, tensor)

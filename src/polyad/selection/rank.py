@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.api.cp import Plan, check_rank, fit_cp, opened_and_planned
+from polyad.api.cp_plan import Plan, check_rank, fit_cp, opened_and_planned
 from polyad.diagnostics.validation import HELD_OUT, compare_halves, deal, held_out_error
 from polyad.inputs import extras, options
 from polyad.inputs.tensor import Tensor
@@ -20,6 +20,7 @@ from polyad.selection.verdict import decide
 from polyad.solvers.cp.strategy import compress
 
 _FOLDS = 5
+_CHUNKED_TOL = 1e-4  # surplus components would fit noise for hundreds of passes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,8 +154,12 @@ def select_rank(
     ranks = options.rank_list(ranks)
     if not isinstance(cp.get("init", ""), str):
         raise ValueError("select_rank tries several ranks, so init cannot be a model.")
-    with opened_and_planned(x, starts=starts, **cp) as (tensor, plan):
+    with opened_and_planned(x, starts=starts, any_kind=True, **cp) as (tensor, plan):
         mode = tensor.mode(mode)
+        if held_out or split_half:
+            tensor.in_memory("held_out or split_half")
+        if tensor.kind == "chunked" and cp.get("tol") is None:
+            plan = plan._replace(settings=plan.settings.changed(tol=_CHUNKED_TOL))
         models, evidence = _survey(tensor, ranks, plan)
         # Replicates only check a rank, so polyad chooses their effort.
         plan = plan._replace(starts=None)

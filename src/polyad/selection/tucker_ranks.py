@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad.api.tucker import wrapped
-from polyad.backend import detached, is_array
 from polyad.data import Dense
 from polyad.inputs import extras, options
-from polyad.inputs.tensor import Tensor, opened
+from polyad.inputs.arrays import without_gradient
+from polyad.inputs.opening import opened
+from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision, product, total
 from polyad.models.given import in_numpy
 from polyad.models.info import warn_unless_converged
@@ -132,7 +133,7 @@ def select_tucker_ranks(
     """
     bound = None if max_error is None else options.error_bound(max_error)
     with (
-        opened(detached(x) if is_array(x) else x, mask=mask) as tensor,
+        opened(without_gradient(x), mask=mask) as tensor,
         options.loop_settings("Tucker", tensor.data, TOL, MAX_ITER, progress) as settings,
     ):
         survey = Survey(tensor, max_ranks, options.generator(seed), settings, bound)

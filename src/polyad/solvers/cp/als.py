@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from polyad.backend import Array, compiled, namespace
-from polyad.data import Data, Weighted
+from polyad.data import Data, InBlocks, Weighted
+from polyad.data.chunked import RowRule
 from polyad.kernels.arrays import full, precision, product, real
 from polyad.kernels.norm import inner
 from polyad.kernels.solve import row_gram
@@ -11,7 +12,7 @@ from polyad.solvers.cp.components import Factors, cancellation
 from polyad.solvers.stopping import Report
 from polyad.solvers.updates.constraint import Constraints
 from polyad.solvers.updates.penalties import penalty, strengths
-from polyad.solvers.updates.rule import next_boost, update
+from polyad.solvers.updates.rule import by_rows, next_boost, update
 
 
 class Problem(NamedTuple):
@@ -47,7 +48,15 @@ def sweep(problem: Problem, state: Sweeps, count: int) -> tuple[Sweeps, Report]:
     xp, tiny = namespace(state.boost), precision(state.boost).tiny
     factors, boost, pace = list(state.factors), state.boost, state.pace
     modes, constrained = constraints.free_modes, constraints.any
-    systems = data.equations(factors, modes * count)
+    if isinstance(data, InBlocks):
+        modes.sort(key=lambda mode: mode != data.blocks.lead)
+
+        def rule(mode: int) -> RowRule | None:
+            return by_rows(boost, constraints.modes[mode], strengths(factors, constraints, mode))
+
+        systems = data.equations(factors, modes * count, rule)
+    else:
+        systems = data.equations(factors, modes * count)
     gains, settled = [], True
     for remaining in reversed(range(count)):
         stretch, previous, pace, gain = (1 + boost)[:, None, None], pace, tiny, 0.0

@@ -17,7 +17,7 @@ _SHARES = (0.3, 0.1, 0.03, 0.01, 0.002)  # of the mean cell weight
 _SWEEPS = 8
 
 
-def is_sparse(problem: Problem, rank: int) -> bool:
+def is_scant(problem: Problem, rank: int) -> bool:
     """Whether there may be under 30 observed cells for each parameter."""
     assert isinstance(problem.data, Weighted)
     observed = read(problem.data.weights.energy)

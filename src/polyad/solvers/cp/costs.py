@@ -2,8 +2,10 @@
 
 import math
 
+from polyad.data import Data, Sparse, Weighted
 from polyad.kernels.plan import pass_nanoseconds
 from polyad.solvers.tucker.hosvd import Ranks
+from polyad.solvers.tucker.sketch import with_spare
 
 _SMALL = 8000  # cells, below which a sweep costs no more than its calls
 
@@ -36,7 +38,14 @@ def count_starts(shape: tuple[int, ...], rank: int, tensors: int) -> int:
     return 6 if cheap else 3
 
 
-def count_weighted_starts(shape: tuple[int, ...], rank: int, tensors: int) -> int:
-    """Fewer starts the larger the data, since its passes carry every pair of components."""
-    cost = tensors * math.prod(shape) * rank * (rank + 4) / 2
+def count_full_starts(data: Data, rank: int) -> int:
+    """Starts on the full data: fewer the larger it is, and if passes carry pairs of components."""
+    cells = data.like.shape[1] * 10 if isinstance(data.target, Sparse) else math.prod(data.shape)
+    cost = data.energy.shape[0] * cells * rank * (rank + 4 if isinstance(data, Weighted) else 4) / 2
     return 12 if cost < 2e5 else max(1, min(6, int(5e7 / cost)))
+
+
+def sketch_widths(shape: tuple[int, ...], rank: int) -> Ranks | None:
+    """`core_widths` for sparse and chunked data, or None if even the least core is too large."""
+    least = tuple(min(rank, size) for size in shape)
+    return with_spare(shape, least) if math.prod(least) <= 2**20 else None

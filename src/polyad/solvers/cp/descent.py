@@ -4,8 +4,7 @@ import math
 from typing import NamedTuple
 
 from polyad.backend import Array, compiled, read
-from polyad.data import Dense
-from polyad.kernels.plan import pass_nanoseconds
+from polyad.data import Chunked, Complete, InBlocks
 from polyad.solvers.batch import for_each_start
 from polyad.solvers.cp import als, gauss_newton
 from polyad.solvers.cp.als import Problem
@@ -52,29 +51,35 @@ def descend(
     starts, rank, _ = factors[0].shape
     problem = for_each_start(problem, starts // settings.rule.tensors)
     data, sweeps = problem.data, settings.max_iter
-    if settings.rule.tol > 0 and isinstance(data, Dense) and not problem.constraints.any:
-        sweeps = int(min(sweeps, _sweeps_before_newton(data.shape, rank, starts)))
+    # Where passes are dear, a fit that is known to be close goes straight to bold steps.
+    is_close = isinstance(data, Chunked) and diverging is not None
+    if settings.rule.tol > 0 and isinstance(data, Complete) and not problem.constraints.any:
+        sweeps = int(min(sweeps, _sweeps_before_newton(data, rank, starts, is_close)))
 
     run = Run.new(als.begin(factors), factors[0])
     if diverging is not None:
         run = run._replace(ledger=run.ledger.resuming(diverging))
-    stride = 2 if pass_nanoseconds(math.prod(data.target.shape), starts * rank) > 2e5 else 4
-    run = iterate(als.sweep, problem, run, settings.changed(max_iter=sweeps), stride)
-    factors = run.state.factors
+    if sweeps:
+        cost = data.target.nanoseconds(starts * rank)
+        stride = 1 if isinstance(data, InBlocks) else 2 if cost > 2e5 else 4
+        run = iterate(als.sweep, problem, run, settings.changed(max_iter=sweeps), stride)
+        factors = run.state.factors
     if sweeps < settings.max_iter:
-        run = run._replace(state=gauss_newton.begin(factors))
+        run = run._replace(state=gauss_newton.begin(factors, 1e-5 if is_close else 1e-2))
         run = iterate(gauss_newton.step, data, run, settings)
         factors = run.state.point.factors
     errors = _measure(problem, factors, run.ledger.error, run.ledger.cancellation)
     return run._replace(state=factors), read(errors)
 
 
-def _sweeps_before_newton(shape: tuple[int, ...], rank: int, starts: int) -> float:
+def _sweeps_before_newton(data: Complete, rank: int, starts: int, is_close: bool) -> float:
     """Sweep for as long as one Gauss–Newton iteration takes, and at least eight times."""
-    order = len(shape)
+    order = len(data.shape)
+    if is_close and order > 2:
+        return 0
     if rank == 1 or order == 2:
         return math.inf
-    sweep = 2 * pass_nanoseconds(math.prod(shape), starts * rank) + 50_000 * order
+    sweep = 2 * data.nanoseconds(starts * rank) + 50_000 * order
     newton = 40 * starts * order * rank**2 * (0.3 * rank + 2 * order) * (rank > 6)
     ratio = newton / sweep
     return math.inf if ratio > 100 else 4 * max(2, math.ceil(ratio / 4))
@@ -85,6 +90,6 @@ def _measure(problem: Problem, factors: Factors, estimates: Array, cancellation:
     data, constraints = problem
 
     def loss() -> Array:
-        return data.cp_residual(factors) + penalty(factors, constraints)
+        return data.residual(None, factors) + penalty(factors, constraints)
 
     return true_errors(data, estimates, cancellation, loss)

@@ -1,13 +1,18 @@
 """Damped Gauss–Newton (Levenberg–Marquardt), which moves all factors at once.
 
 Each move is followed by one plain sweep. A straight move climbs the wall of a curved valley,
-and the sweep brings it back to the floor, which halves the iterations on hard problems.
+and the sweep brings it back to the floor, which halves the iterations on hard problems. Chunked
+data goes without it, and so is read once an iteration.
 """
 
+import functools
+import operator
 from typing import NamedTuple
 
 from polyad.backend import Array, compiled, map_arrays, namespace
-from polyad.data.dense import Dense
+from polyad.data import Chunked, Complete
+from polyad.data.complete import factor_gram
+from polyad.data.equations import Equations
 from polyad.kernels.arrays import (
     at_least,
     at_most,
@@ -23,8 +28,6 @@ from polyad.kernels.solve import row_gram
 from polyad.solvers.cp.components import Factors, cancellation
 from polyad.solvers.cp.newton_system import damped_move
 from polyad.solvers.stopping import Report
-
-_FIRST_DAMPING = 1e-2
 
 
 class Point(NamedTuple):
@@ -47,14 +50,14 @@ class Trust(NamedTuple):
 
 
 @compiled
-def begin(factors: Factors) -> Trust:
+def begin(factors: Factors, damping: float) -> Trust:
     """The state before the first iteration, which has no move yet and only measures the point."""
     zeros = tuple(namespace(factor).zeros_like(factor) for factor in factors)
     nothing = full(factors[0].shape[:1], 0, real(factors[0]))
-    return Trust(Point(factors, zeros, nothing, nothing), zeros, nothing, nothing + _FIRST_DAMPING)
+    return Trust(Point(factors, zeros, nothing, nothing), zeros, nothing, nothing + damping)
 
 
-def step(data: Dense, state: Trust, count: int) -> tuple[Trust, Report]:
+def step(data: Complete, state: Trust, count: int) -> tuple[Trust, Report]:
     """Make `count` iterations."""
     xp = namespace(state.damping)
     gains = []
@@ -74,7 +77,7 @@ def step(data: Dense, state: Trust, count: int) -> tuple[Trust, Report]:
     )
 
 
-def _try_move(data: Dense, state: Trust) -> tuple[Point, Array, Array, Array]:
+def _try_move(data: Complete, state: Trust) -> tuple[Point, Array, Array, Array]:
     """The better of the two points, the gain, the next damping, and whether nothing is left."""
     xp, limits = namespace(state.damping), precision(state.damping)
     old = state.point
@@ -103,19 +106,26 @@ def _try_move(data: Dense, state: Trust) -> tuple[Point, Array, Array, Array]:
     )
 
 
-def _settle(data: Dense, factors: list[Array]) -> tuple[Point, Array, Array]:
+def _settle(data: Complete, factors: list[Array]) -> tuple[Point, Array, Array]:
     """The point one sweep on from `factors`, the sweep's gain, and whether it was rounding."""
-    modes = range(len(factors))
-    systems = data.equations(factors, [*modes, *modes[:-1]])
-    gains, settled = [], True
-    for mode in modes:
-        last = next(systems)
-        residual = last.rhs - last.times(factors[mode])
-        change = last.solve(residual)
-        factors[mode] = factors[mode] + change
-        gains.append(inner(change, residual))
-        settled = settled & last.holds(residual)
-    residuals = tuple(e.rhs - e.times(f) for e, f in zip([*systems, last], factors, strict=True))
+    modes, gains = range(len(factors)), []
+    if isinstance(data, Chunked):
+        sides = data.every_mttkrp(factors)
+        every = [Equations(factor_gram(None, factors, mode), sides[mode]) for mode in modes]
+        checks = [e.holds(e.rhs - e.times(f)) for e, f in zip(every, factors, strict=True)]
+        last, gains = every[-1], [0 * data.energy]
+    else:
+        systems, checks = data.equations(factors, [*modes, *modes[:-1]]), []
+        for mode in modes:
+            last = next(systems)
+            residual = last.rhs - last.times(factors[mode])
+            change = last.solve(residual)
+            factors[mode] = factors[mode] + change
+            gains.append(inner(change, residual))
+            checks.append(last.holds(residual))
+        every = [*systems, last]
+    settled = functools.reduce(operator.and_, checks)
+    residuals = tuple(e.rhs - e.times(f) for e, f in zip(every, factors, strict=True))
     error = data.relative(data.energy - inner(factors[-1], last.rhs + residuals[-1]))
     squared_weights = inner(factors[-1], last.diagonal() * factors[-1])
     blur = 10 * precision(error).eps * (1 + data.relative(squared_weights))

@@ -46,7 +46,7 @@ def _weights(problem: Problem, factors: Factors) -> tuple[Array, Factors, Array]
     weights = solve(gram, rhs)
     weights = weights + solve(gram, rhs - gram @ weights)
     weighted = (rows * weights, *factors[1:])
-    return weights[..., 0], weighted, problem.data.relative(problem.data.cp_residual(weighted))
+    return weights[..., 0], weighted, problem.data.relative(problem.data.residual(None, weighted))
 
 
 @compiled

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from polyad.backend import Array, compiled, namespace
-from polyad.data import Dense, Weighted
+from polyad.data import Complete, Dense, Weighted
 from polyad.kernels.arrays import conj, gaussian, precision, real
 from polyad.kernels.mttkrp import contract_components
 from polyad.kernels.norm import unit_rows
@@ -19,18 +19,18 @@ from polyad.solvers.updates.constraint import Constraints
 from polyad.solvers.updates.rule import feasible
 
 
-def draw(data: Dense, rank: int, starts: int, rng: np.random.Generator) -> Factors:
+def draw(data: Complete, rank: int, starts: int, rng: np.random.Generator) -> Factors:
     """Gaussian factors ``(starts, rank, size)``, from which every kind of start is made."""
-    return tuple(gaussian(rng, (starts, rank, size), data.values) for size in data.shape)
+    return tuple(gaussian(rng, (starts, rank, size), data.like) for size in data.shape)
 
 
-def fresh_starts(data: Dense, rank: int, starts: int, rng: np.random.Generator) -> Factors:
+def fresh_starts(data: Complete, rank: int, starts: int, rng: np.random.Generator) -> Factors:
     """New random starts for each tensor."""
     return random_starts(data, draw(data, rank, starts, rng))
 
 
 @compiled
-def random_starts(data: Dense, noise: Factors) -> Factors:
+def random_starts(data: Complete, noise: Factors) -> Factors:
     """The same `noise` for every tensor, scaled to each."""
     tensors, starts = data.energy.shape[0], noise[0].shape[0]
     return _scaled(for_each_start(data.energy, starts), for_each_tensor(noise, tensors))
@@ -38,7 +38,7 @@ def random_starts(data: Dense, noise: Factors) -> Factors:
 
 @compiled
 def given_starts(
-    data: Dense, weights: Array, given: Factors, noise: Factors, constraints: Constraints
+    data: Complete, weights: Array, given: Factors, noise: Factors, constraints: Constraints
 ) -> Factors:
     """A model, resized to the data, and random starts that share its fixed factors.
 

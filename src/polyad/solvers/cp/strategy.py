@@ -1,7 +1,7 @@
 """What ``init="auto"`` does: compress, search on the core from several starts, and polish.
 
-That search is always unconstrained and dense. Where the problem is not, it only scouts: its best
-answer joins random starts in a second search, under the constraints and the weights.
+That search has no constraints or weights. Where the problem has, or is sparse and so compresses
+badly, it only scouts: its best answer joins random starts in a second search.
 """
 
 import copy
@@ -9,29 +9,42 @@ import copy
 import numpy as np
 
 from polyad.backend import is_traced
-from polyad.data import Compressed, Dense, Observed, Weighted
+from polyad.data import Chunked, Complete, Compressed, Data, Dense, Weighted
 from polyad.solvers.batch import side_by_side
 from polyad.solvers.cp.als import Problem
-from polyad.solvers.cp.annealing import annealed, is_sparse
+from polyad.solvers.cp.annealing import annealed, is_scant
 from polyad.solvers.cp.components import Factors, expanded
-from polyad.solvers.cp.costs import core_widths, count_starts, count_weighted_starts
+from polyad.solvers.cp.costs import core_widths, count_full_starts, count_starts, sketch_widths
 from polyad.solvers.cp.descent import Fit, descend, fit_from
 from polyad.solvers.cp.polish import polish
 from polyad.solvers.cp.starts import adapted, draw, fresh_starts, mixed_starts
 from polyad.solvers.loop import Settings
 from polyad.solvers.stopping import Status
-from polyad.solvers.tucker.hosvd import Projection, corner, draw_sketch, ranks_of, truncate
+from polyad.solvers.tucker.hosvd import Projection, corner, ranks_of
+from polyad.solvers.tucker.sketch import compression
 
 TOL = 1e-8
+CHUNKED_TOL = 1e-6  # each further digit costs a pass or more
 MAX_ITER = 1000
 
 
-def compress(data: Observed, rank: int, rng: np.random.Generator) -> Projection:
-    """The core on which to search for a model of this rank, or of any lower one."""
-    core, widths = data.proxy(), core_widths(data.shape, rank)
-    if not any(widths):
-        return Projection(core, widths)
-    return truncate(core, widths, draw_sketch(core, widths, rng))
+def compress(data: Data, rank: int, rng: np.random.Generator) -> Projection | None:
+    """The core on which to search for a model of this rank, or of any lower one, or None."""
+    source = data.proxy()
+    if not isinstance(source, Dense):
+        widths = sketch_widths(data.shape, rank)
+        return None if widths is None else compression(source, widths, rng)
+    widths = core_widths(data.shape, rank)
+    return compression(source, widths, rng) if any(widths) else Projection(source, widths)
+
+
+def singular_starts(data: Complete, rank: int, starts: int, rng: np.random.Generator) -> Factors:
+    """What ``init="svd"`` starts from: singular vectors, and random factors beside them."""
+    if isinstance(data, Dense):
+        return mixed_starts(data, draw(data, rank, starts, rng), 0)
+    if (small := compress(data, rank, rng)) is None:
+        raise ValueError(f"rank={rank} is too high for init='svd' on this data. Use 'random'.")
+    return expanded(singular_starts(small.core, rank, starts, rng), small.bases)
 
 
 def fit_auto(
@@ -46,19 +59,20 @@ def fit_auto(
 
     `shared` is the data's compression for a rank at least as high.
     """
-    data, tensors = problem.data, settings.rule.tensors
-    assert not isinstance(data, Compressed)
+    data = problem.data
+    settings = settings._replace(rule=settings.rule._replace(thrifty=starts is None))
     unused = copy.deepcopy(rng)  # for the start that init="random" would take
     small = compress(data, rank, rng) if shared is None else _narrowed(shared, data.shape, rank)
-    core, whole = small.core, (None,) * len(data.shape)
-    settings = settings._replace(rule=settings.rule._replace(thrifty=starts is None))
-    # With tol=0, the sweeps that were asked for follow a search that does stop.
-    search = settings if settings.rule.tol else settings.changed(tol=TOL, max_iter=MAX_ITER)
-    is_final = search is settings and not any(ranks_of(small.bases))
-    count = starts or count_starts(core.shape, rank, tensors)
-    first = mixed_starts(core, draw(core, rank, count, rng), algebraic=(count + 1) // 2)
+    if small is None:
+        count = starts or count_full_starts(data, rank)
+        return fit_from(problem, fresh_starts(data.target, rank, count, rng), settings)
 
-    if isinstance(data, Dense) and not problem.constraints.any:
+    core, search = small.core, _searching(data, settings)
+    is_final = search is settings and not any(ranks_of(small.bases))
+    count = starts or count_starts(core.shape, rank, settings.rule.tensors)
+    first = mixed_starts(core, draw(core, rank, count, rng), algebraic=(count + 1) // 2)
+    trusts_core = isinstance(data, Dense | Chunked)
+    if trusts_core and not problem.constraints.any:
         if is_final:
             return fit_from(problem, first, settings)
         run, errors = descend(Problem.plain(core), first, search)
@@ -66,21 +80,37 @@ def fit_auto(
 
     scout = fit_from(Problem.plain(core), first, search.changed(tol=1e-4, max_iter=24))
     first = expanded(scout.factors, small.bases)
-    if isinstance(data, Weighted):
-        count = starts or count_weighted_starts(data.shape, rank, tensors)
-        fit = _fit_weighted(problem, _with_others(data.target, first, count, rng), search)
-        return fit if search is settings else fit_from(problem, fit.factors, settings)
+    if not trusts_core:
+        first = _with_others(data.target, first, starts or count_full_starts(data, rank), rng)
+        return _fit_in_full(problem, first, settings)
     if is_final:
-        return fit_from(problem, _with_others(data, first, starts or 6, rng), settings)
+        return fit_from(problem, _with_others(core, first, starts or 6, rng), settings)
 
-    stage = problem._replace(data=Compressed(*small))
+    stage = problem._replace(data=Compressed.of(*small))
     run, errors = descend(stage, adapted(stage, first), search.changed(max_iter=2))
     # No constrained fit beats the free one, so a start that matches it needs no rivals.
     if starts or is_traced(errors) or np.any(errors > 1.01 * scout.outcome.error):
-        others = _with_others(data, run.state, starts or max(count, 3), rng)
+        others = _with_others(data.target, run.state, starts or max(count, 3), rng)
         blurred = search.changed(tol=max(search.rule.tol, 1e-6))
         run, errors = descend(stage, adapted(stage, others), blurred)
-    return polish(problem, whole, run, errors, unused, settings)
+    elif isinstance(data, Chunked):
+        run, errors = descend(stage, run.state, search)
+    return polish(problem, (None,) * len(first), run, errors, unused, settings)
+
+
+def _searching(data: Data, settings: Settings) -> Settings:
+    """With ``tol=0`` the sweeps follow a search that does stop, and on a core digits are cheap."""
+    if settings.rule.tol == 0 or isinstance(data, Chunked):
+        return settings.changed(tol=TOL, max_iter=MAX_ITER)
+    return settings
+
+
+def _fit_in_full(problem: Problem, first: Factors, settings: Settings) -> Fit:
+    search = _searching(problem.data, settings)
+    fit = (_fit_weighted if isinstance(problem.data, Weighted) else fit_from)(
+        problem, first, search
+    )
+    return fit if search is settings else fit_from(problem, fit.factors, settings)
 
 
 def _narrowed(shared: Projection, shape: tuple[int, ...], rank: int) -> Projection:
@@ -90,7 +120,7 @@ def _narrowed(shared: Projection, shape: tuple[int, ...], rank: int) -> Projecti
     return corner(shared, kept) if any(ranks_of(shared.bases)) else shared
 
 
-def _with_others(data: Dense, first: Factors, starts: int, rng: np.random.Generator) -> Factors:
+def _with_others(data: Complete, first: Factors, starts: int, rng: np.random.Generator) -> Factors:
     if starts == 1:
         return first
     others = fresh_starts(data, first[0].shape[1], starts - 1, rng)
@@ -99,7 +129,7 @@ def _with_others(data: Dense, first: Factors, starts: int, rng: np.random.Genera
 
 def _fit_weighted(problem: Problem, first: Factors, settings: Settings) -> Fit:
     """Anneal the starts if few cells are observed, or once they are seen to run away."""
-    if is_sparse(problem, first[0].shape[1]):
+    if is_scant(problem, first[0].shape[1]):
         return fit_from(problem, annealed(problem, first, settings), settings)
     fit = fit_from(problem, first, settings)
     if np.all(fit.outcome.status != Status.DIVERGING.value):

@@ -1,7 +1,7 @@
 """The gradient of a CP fit."""
 
 from polyad.backend import Array, compiled, namespace, vjp
-from polyad.data import Observed
+from polyad.data import Data
 from polyad.kernels.norm import unit_rows
 from polyad.solvers.cp.components import Factors, canonical
 from polyad.solvers.gradients.implicit import Arrays, through_optimum
@@ -9,7 +9,7 @@ from polyad.solvers.updates.constraint import FREE, Constraint
 
 
 def cp_backward(
-    data: Observed,
+    data: Data,
     saved: tuple[Factors, tuple[Constraint, ...], Factors],
     cotangents: tuple[Array, Factors],
 ) -> Arrays:
@@ -33,7 +33,7 @@ def cp_backward(
 
 @compiled
 def _backward(
-    data: Observed,
+    data: Data,
     rows: Factors,
     modes: tuple[Constraint, ...],
     given: Factors,
@@ -55,7 +55,7 @@ def _backward(
             kept.append(part if mode == scaled else part - xp.vecdot(unit, part)[..., None] * unit)
         return tuple(kept)
 
-    def residuals(data: Observed, factors: Arrays) -> Arrays:
+    def residuals(data: Data, factors: Arrays) -> Arrays:
         return tuple(
             e.rhs - e.times(f) for e, f in zip(data.equations(factors, order), factors, strict=True)
         )

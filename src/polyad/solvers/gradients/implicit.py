@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 
 from polyad.backend import Array, namespace, vjp
-from polyad.data import Observed, Weighted
+from polyad.data import Data, Weighted
 from polyad.kernels.arrays import precision
 from polyad.kernels.norm import inner
 from polyad.kernels.solve import conjugate_gradients
@@ -19,14 +19,12 @@ Arrays = tuple[Array, ...]
 _CG_LIMIT = 400
 
 
-def cells_of(data: Observed) -> Arrays:
+def cells_of(data: Data) -> Arrays:
     """The arrays of `data` that a gradient is taken with respect to."""
-    return (
-        (data.target.values, data.weights.values) if isinstance(data, Weighted) else (data.values,)
-    )
+    return (data.like, data.weights.like) if isinstance(data, Weighted) else (data.like,)
 
 
-def with_cells(data: Observed, cells: Arrays) -> Observed:
+def with_cells(data: Data, cells: Arrays) -> Data:
     """`data`, with other arrays in place of `cells_of` it."""
     target = data.target._replace(values=cells[0])
     if isinstance(data, Weighted):
@@ -35,9 +33,9 @@ def with_cells(data: Observed, cells: Arrays) -> Observed:
 
 
 def through_optimum(
-    residuals: Callable[[Observed, Arrays], Arrays],
+    residuals: Callable[[Data, Arrays], Arrays],
     precondition: Callable[[Arrays], Arrays],
-    data: Observed,
+    data: Data,
     solution: Arrays,
     restrict: Callable[[Arrays], Arrays],
     cotangents: Arrays,

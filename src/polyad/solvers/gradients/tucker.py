@@ -7,7 +7,8 @@ Each function here is instead a first-order model of them, at the point where it
 import math
 
 from polyad.backend import Array, compiled, detached, namespace, vjp
-from polyad.data import Dense, Observed
+from polyad.data import Data, Dense
+from polyad.data.complete import only
 from polyad.data.equations import Equations
 from polyad.kernels.arrays import conj, eye, precision, real
 from polyad.kernels.norm import row_phases
@@ -15,16 +16,13 @@ from polyad.kernels.products import unfolded
 from polyad.kernels.solve import row_gram
 from polyad.kernels.svd import hidden_at_rank
 from polyad.solvers.gradients.implicit import Arrays, through_optimum
-from polyad.solvers.tucker.hooi import all_but_one
-from polyad.solvers.tucker.hosvd import Bases, Projection, mode_order, only, ranks_of
+from polyad.solvers.tucker.hosvd import Bases, Projection, mode_order, ranks_of
 
 Cotangents = tuple[Array, Bases]
 """Of the core's values, and of each basis."""
 
 
-def tucker_backward(
-    data: Observed, saved: tuple[Projection, bool], cotangents: Cotangents
-) -> Arrays:
+def tucker_backward(data: Data, saved: tuple[Projection, bool], cotangents: Cotangents) -> Arrays:
     """From cotangents of a canonical least-squares model to those of the data's cells."""
     model, constrained = saved
     if constrained:
@@ -35,7 +33,7 @@ def tucker_backward(
 
 
 @compiled
-def _tucker_backward(data: Observed, model: Projection, cotangents: Cotangents) -> Arrays:
+def _tucker_backward(data: Data, model: Projection, cotangents: Cotangents) -> Arrays:
     xp = namespace(model.core.values)
     modes = [mode for mode, basis in enumerate(model.bases) if basis is not None]
     solution = (model.core.values, *(model.bases[mode] for mode in modes))
@@ -46,13 +44,13 @@ def _tucker_backward(data: Observed, model: Projection, cotangents: Cotangents) 
             model.core._replace(values=parts[0]), tuple(map(bases.get, range(len(model.bases))))
         )
 
-    def systems(data: Observed, core: Dense, bases: Bases) -> list[Equations]:
-        partials = all_but_one(data.target, bases, modes)
+    def systems(data: Data, core: Dense, bases: Bases) -> list[Equations]:
+        partials = data.target.all_but_one(bases, modes)
         return [
             data.tucker_equations(core, bases, m, p) for m, p in zip(modes, partials, strict=False)
         ]
 
-    def residuals(data: Observed, parts: Arrays) -> Arrays:
+    def residuals(data: Data, parts: Arrays) -> Arrays:
         core, bases = rebuilt(parts)
         of_core = data.target.project(bases).values - data.core_operator(core, bases)(core.values)
         pairs = zip(systems(data, core, bases), parts[1:], strict=True)
@@ -79,9 +77,9 @@ def _tucker_backward(data: Observed, model: Projection, cotangents: Cotangents) 
 
 
 @compiled
-def hosvd_backward(data: Observed, saved: tuple[Projection], cotangents: Cotangents) -> Arrays:
+def hosvd_backward(data: Dense, saved: tuple[Projection], cotangents: Cotangents) -> Arrays:
     """From cotangents of a canonical HOSVD to those of the data's cells."""
-    [model], dense = saved, data.target
+    [model], dense = saved, data
 
     def nearby(cells: Arrays) -> Cotangents:
         core, bases = dense._replace(values=cells[0]), list(model.bases)

@@ -1,17 +1,18 @@
 """Tucker by alternating least squares, for weights, constraints and fixed modes."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from polyad.backend import Array, compiled, namespace
-from polyad.data import Dense, Observed, Weighted
+from polyad.data import Data, Dense, Weighted
+from polyad.data.complete import only
 from polyad.kernels.arrays import eye, precision, total
 from polyad.kernels.norm import row_norms
 from polyad.kernels.products import mode_product
 from polyad.solvers.stopping import Report
 from polyad.solvers.tucker.core import improved_core
-from polyad.solvers.tucker.hooi import all_but_one
-from polyad.solvers.tucker.hosvd import Projection, canonical, only, ranks_of
+from polyad.solvers.tucker.hosvd import Projection, canonical, ranks_of
 from polyad.solvers.updates.constraint import Constraint
 from polyad.solvers.updates.penalties import Strengths
 from polyad.solvers.updates.rule import feasible, next_boost, update
@@ -20,7 +21,7 @@ from polyad.solvers.updates.rule import feasible, next_boost, update
 class Problem(NamedTuple):
     """What a Tucker model is fitted to."""
 
-    data: Observed
+    data: Data
     modes: tuple[Constraint, ...]
     nonnegative_core: bool
 
@@ -61,17 +62,22 @@ def sweep(problem: Problem, state: Sweeps, count: int) -> tuple[Sweeps, Report]:
     data, xp = problem.data, namespace(state.boost)
     core, bases, (_, boost, pace) = state.model.core, list(state.model.bases), state
     modes = [m for m, basis in enumerate(bases) if basis is not None and not problem.modes[m].fixed]
-    reduced = data.target.project([None if m in modes else b for m, b in enumerate(bases)])
+    # Other kinds of data are never projected on only some modes, which could be beyond memory.
+    held = [None if m in modes else b for m, b in enumerate(bases)]
+    reduced = data.target.project(held) if isinstance(data.target, Dense) or not modes else None
     gains = []
     for _ in range(count):
-        updates, settled, rhs = [], True, reduced
-        for mode, partial in zip(modes, all_but_one(reduced, bases, modes), strict=False):
+        updates, settled, partial = [], True, None
+        partials = itertools.repeat(None) if reduced is None else reduced.all_but_one(bases, modes)
+        for mode, partial in zip(modes, partials, strict=False):
             equations = data.tucker_equations(core, bases, mode, partial).anchored(bases[mode])
             updates.append(update(equations, bases[mode], boost, problem.modes[mode], Strengths()))
             settled = settled & equations.holds(equations.times(updates[-1].factor - bases[mode]))
             core, bases[mode] = _rescaled(core, mode, updates[-1].factor, problem.modes[mode])
-        if modes:
+        if partial is not None:
             rhs = partial.project(only(mode, bases[mode], len(bases)))
+        else:
+            rhs = reduced or data.target.project(bases)
         fit = improved_core(data, core, tuple(bases), rhs.values, problem.nonnegative_core)
         core, previous = fit.core, pace
         pace = xp.abs(total([fit.gain, *(u.pace for u in updates)])) + precision(boost).tiny
@@ -87,9 +93,9 @@ def sweep(problem: Problem, state: Sweeps, count: int) -> tuple[Sweeps, Report]:
 
 
 @compiled
-def measured_errors(data: Observed, model: Projection) -> Array:
+def measured_errors(data: Data, model: Projection) -> Array:
     """Each start's squared relative error."""
-    return data.relative(data.tucker_residual(*model))
+    return data.relative(data.residual(*model))
 
 
 @compiled

@@ -9,17 +9,19 @@ import math
 import numpy as np
 
 from polyad.backend import Array, Placement, compiled, namespace, read
+from polyad.data.complete import only
 from polyad.data.dense import Dense
 from polyad.kernels.arrays import precision, product, section, total
 from polyad.kernels.svd import Spectrum
-from polyad.solvers.tucker.hosvd import Projection, corner, mode_order, only, relative_error
+from polyad.solvers.tucker.hosvd import Projection, corner, mode_order, relative_error
 
 
 def truncate_within(data: Dense, max_error: float) -> Projection:
     """A projection whose measured relative error is at most `max_error`."""
     eps = precision(data.energy).eps
     bound = max_error**2 * (1 - eps**0.5)
-    for allowed in bound * (1 - eps**0.5), bound / 2, 0.0:  # rounding seldom spoils the first
+    spare = bound if data.lost is None else max(bound - read(data.relative(data.lost)).max(), 0.0)
+    for allowed in spare * (1 - eps**0.5), spare / 2, 0.0:  # rounding seldom spoils the first
         model = _truncate(data, allowed)
         error = read(relative_error(data, model)).max()
         if error <= bound:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from polyad.backend import Array, map_arrays, namespace, repeat
-from polyad.data import Dense, Observed, Weighted
+from polyad.data import Data, Dense, Weighted
 from polyad.kernels.arrays import at_least, at_most, eye, precision
 from polyad.kernels.norm import inner
 from polyad.kernels.products import mode_products
@@ -29,7 +29,7 @@ class CoreFit(NamedTuple):
 
 
 def improved_core(
-    data: Observed,
+    data: Data,
     core: Dense,
     bases: Bases,
     rhs: Array,

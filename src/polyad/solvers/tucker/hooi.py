@@ -1,17 +1,16 @@
 """Higher-order orthogonal iteration: each basis in turn becomes the best for the others."""
 
-from collections.abc import Iterator, Sequence
-
 from polyad.backend import Array, namespace
-from polyad.data.dense import Dense
+from polyad.data import Complete, Dense
+from polyad.data.complete import only
 from polyad.kernels.arrays import conj, nearest_within, precision, total
 from polyad.kernels.norm import inner, squared_norm
 from polyad.kernels.svd import hidden_at_rank
 from polyad.solvers.stopping import Report
-from polyad.solvers.tucker.hosvd import Projection, mode_order, only, ranks_of
+from polyad.solvers.tucker.hosvd import Projection, mode_order, ranks_of
 
 
-def sweep(data: Dense, state: Projection, count: int) -> tuple[Projection, Report]:
+def sweep(data: Complete, state: Projection, count: int) -> tuple[Projection, Report]:
     """Update every basis in turn, `count` times."""
     xp, order = namespace(data.energy), len(data.axes)
     core, bases = state.core, list(state.bases)
@@ -20,9 +19,9 @@ def sweep(data: Dense, state: Projection, count: int) -> tuple[Projection, Repor
     gains = []
     for _ in range(count):
         by_mode = []
-        for mode, partial in zip(modes, all_but_one(data, bases, modes), strict=True):
+        for mode, partial in zip(modes, data.all_but_one(bases, modes), strict=True):
             before = captured
-            bases[mode], captured, turn = _update(partial, mode, bases[mode])
+            bases[mode], captured, turn = best_basis(partial, mode, bases[mode])
             by_mode.append(nearest_within(turn, captured - before, blur))
         core = partial.project(only(mode, bases[mode], order))
         gains.append(total(by_mode))
@@ -33,21 +32,7 @@ def sweep(data: Dense, state: Projection, count: int) -> tuple[Projection, Repor
     return Projection(state.core._replace(values=core.values), tuple(bases)), report
 
 
-def all_but_one(data: Dense, bases: Sequence[Array | None], modes: list[int]) -> Iterator[Dense]:
-    """Yield the projection on all bases but each of `modes`, in two passes over the data.
-
-    After each, the caller may replace that mode's entry in `bases`.
-    """
-    if len(modes) <= 1:
-        yield data
-        return
-    half = (len(modes) + 1) // 2
-    for served, others in (modes[:half], modes[half:]), (modes[half:], modes[:half]):
-        shared = [basis if mode in others else None for mode, basis in enumerate(bases)]
-        yield from all_but_one(data.project(shared), bases, served)
-
-
-def _update(partial: Dense, mode: int, basis: Array) -> tuple[Array, Array, Array]:
+def best_basis(partial: Dense, mode: int, basis: Array) -> tuple[Array, Array, Array]:
     """The best basis for `partial`, the energy that it captures, and a bound on its gain.
 
     The bound, from the angle to `basis`, keeps its digits where a difference of energies has none.

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad.backend import Array, backend_of, compiled
-from polyad.data.dense import Dense
+from polyad.data import Complete, Dense
+from polyad.data.complete import only
 from polyad.kernels.arrays import gaussian
 from polyad.kernels.norm import row_phases, squared_norm
 from polyad.kernels.svd import hidden_at_rank
@@ -41,11 +42,6 @@ def mode_order(shape: Sequence[int], ranks: Ranks) -> list[int]:
     return sorted((m for m, rank in enumerate(ranks) if rank is not None), key=lambda m: shape[m])
 
 
-def only(mode: int, basis: Array, order: int) -> list[Array | None]:
-    """Bases that act on one mode alone."""
-    return [basis if other == mode else None for other in range(order)]
-
-
 def draw_sketch(data: Dense, ranks: Ranks, rng: np.random.Generator) -> Sketch:
     """The random numbers for a rough truncation."""
     shape, modes = data.shape, mode_order(data.shape, ranks)
@@ -75,6 +71,15 @@ def truncate(data: Dense, ranks: Ranks, sketch: Sketch | None = None) -> Project
 
 
 @compiled
+def widened(inner: Projection, bases: Bases) -> Projection:
+    """A projection of a core, as that of the tensor which has that core in `bases`."""
+    pairs = zip(inner.bases, bases, strict=True)
+    return inner._replace(
+        bases=tuple(b if a is None else a if b is None else a @ b for a, b in pairs)
+    )
+
+
+@compiled
 def corner(model: Projection, ranks: tuple[int, ...]) -> Projection:
     """The projection on the first `ranks` rows of each basis. A mode with no basis stays whole."""
     core, bases = model
@@ -91,10 +96,10 @@ def ranks_of(bases: Sequence[Array | None]) -> Ranks:
 
 
 @compiled
-def relative_error(data: Dense, model: Projection) -> Array:
+def relative_error(data: Complete, model: Projection) -> Array:
     """The true squared relative error of a projection of `data`."""
     estimate = data.relative(data.energy - squared_norm(model.core.values))
-    return true_errors(data, estimate, 1.0, lambda: data.tucker_residual(*model))
+    return true_errors(data, estimate, 1.0, lambda: data.residual(*model))
 
 
 @compiled

@@ -2,19 +2,22 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from polyad.backend import Array, compiled, namespace, read
-from polyad.data import Dense, Observed, Weighted
+from polyad.data import Complete, Data, Dense, Weighted
 from polyad.data.equations import Equations
 from polyad.kernels.arrays import at_least, conj, eye, nearest_within, precision, real, total
 from polyad.kernels.norm import inner, row_phases, squared_norm
 from polyad.kernels.products import unfolded
 from polyad.kernels.solve import row_gram, solve_square
-from polyad.kernels.svd import svd
+from polyad.kernels.svd import Spectrum, svd
 from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.outcome import Outcome, true_errors, winners
 from polyad.solvers.stopping import Report
 from polyad.solvers.tucker.core import CoreFit, improved_core
 from polyad.solvers.tucker.hosvd import Projection
+from polyad.solvers.tucker.sketch import spectra
 
 TOL = 1e-7
 MAX_ITER = 1000
@@ -26,7 +29,7 @@ _STEP = 0.8
 class Problem(NamedTuple):
     """The data, and the ridge ``(tensors, 1, 1)`` in its units."""
 
-    data: Observed
+    data: Data
     ridge: Array
     penalised: bool
 
@@ -46,12 +49,19 @@ def fit_rescal(problem: Problem, entities: Array, settings: Settings) -> tuple[P
     return _orthonormal(best), outcome
 
 
-@compiled
-def leading_entities(data: Dense, rank: int) -> Array:
+def leading_entities(data: Complete, rank: int, rng: np.random.Generator) -> Array:
     """The leading singular vectors of the first two unfoldings side by side."""
-    xp, width = namespace(data.energy), min(2 * rank, data.shape[0])
-    spectra = (data.leading_vectors(mode, width) for mode in (0, 1))
-    scaled = [vectors * xp.sqrt(energies[:, :width, None]) for vectors, energies in spectra]
+    width = min(2 * rank, data.shape[0])
+    if isinstance(data, Dense):
+        both = tuple(compiled(Dense.leading_vectors)(data, mode, width) for mode in (0, 1))
+        return _joint(both, rank)
+    return _joint(tuple(filter(None, spectra(data, (width, width, None), rng))), rank)
+
+
+@compiled
+def _joint(both: tuple[Spectrum, ...], rank: int) -> Array:
+    xp, width = namespace(both[0].vectors), both[0].vectors.shape[1]
+    scaled = [vectors * xp.sqrt(energies[:, :width, None]) for vectors, energies in both]
     return svd(xp.concat(scaled, axis=1))[2][:, :rank, :]
 
 
@@ -74,8 +84,7 @@ def _step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
         core, entities, loss = state
         core, entities, evened = _balanced(problem, core, entities)
         bases = entities, entities, None
-        rows = data.tucker_equations(core, bases, 0, data.target.project([None, entities, None]))
-        columns = data.tucker_equations(core, bases, 1, data.target.project([entities, None, None]))
+        rows, columns = (data.tucker_equations(core, bases, mode) for mode in (0, 1))
         both = Equations(
             *(None if a is None else a + b for a, b in zip(rows, columns, strict=True))
         )
@@ -126,9 +135,7 @@ def _measure(problem: Problem, state: State) -> Array:
 
     def exact() -> Array:
         sizes = squared_norm(entities) + squared_norm(core.values)
-        return (
-            data.tucker_residual(core, (entities, entities, None)) + problem.ridge[:, 0, 0] * sizes
-        )
+        return data.residual(core, (entities, entities, None)) + problem.ridge[:, 0, 0] * sizes
 
     return true_errors(data, data.relative(loss), 10.0, exact)
 

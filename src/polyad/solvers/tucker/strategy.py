@@ -5,29 +5,32 @@ import math
 import numpy as np
 
 from polyad.backend import compiled, first_array, map_arrays, namespace, read
-from polyad.data.dense import Dense
-from polyad.kernels.arrays import full, gaussian
+from polyad.data import Chunked, Complete, Compressed, Dense, InBlocks
+from polyad.kernels.arrays import full, gaussian, send
 from polyad.kernels.svd import orthonormal_rows
 from polyad.solvers.batch import for_each_start, for_each_tensor, side_by_side
 from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.outcome import Outcome, winners
-from polyad.solvers.tucker import als, hooi
+from polyad.solvers.tucker import als, hooi, search
+from polyad.solvers.tucker.bounded import truncate_within
 from polyad.solvers.tucker.hosvd import (
     Bases,
     Projection,
     Ranks,
     canonical,
-    draw_sketch,
     ranks_of,
     relative_error,
     truncate,
+    widened,
 )
-from polyad.solvers.updates.constraint import Constraint
+from polyad.solvers.tucker.sketch import compression, rough_hosvd, with_spare
+from polyad.solvers.updates.constraint import FREE, Constraint
 
 TOL = 1e-4
 ALS_TOL = 1e-6
 GRADIENT_TOL = 1e-9
 MAX_ITER = 1000
+_LARGEST_CORE = 2**24  # cells, of a model that is fitted only to be cut down
 
 
 def fit_hosvd(data: Dense, ranks: Ranks) -> tuple[Projection, Outcome]:
@@ -39,14 +42,14 @@ def fit_hosvd(data: Dense, ranks: Ranks) -> tuple[Projection, Outcome]:
     return finish(data, model, ranks)
 
 
-def finish(data: Dense, model: Projection, ranks: Ranks) -> tuple[Projection, Outcome]:
+def finish(data: Complete, model: Projection, ranks: Ranks) -> tuple[Projection, Outcome]:
     """A model that needed no iterations, in canonical form, and its outcome."""
     model = canonical(model, ranks)
     return model, Outcome.direct(read(relative_error(data, model)))
 
 
 def fit_hooi(
-    data: Dense,
+    data: Complete,
     ranks: Ranks,
     init: str | Bases,
     starts: int,
@@ -54,14 +57,41 @@ def fit_hooi(
     settings: Settings,
 ) -> tuple[Projection, Outcome]:
     """HOOI from `init`, and from random bases for any further `starts`."""
-    cut = _truncated(data.shape, ranks)
-    if sum(rank is not None for rank in cut) < 2:  # one SVD is the optimum
-        return fit_hosvd(data, ranks)
+    cut = ranks
+    if isinstance(data, Dense):
+        cut = _truncated(data.shape, ranks)
+        if sum(rank is not None for rank in cut) < 2:  # one SVD is the optimum
+            return fit_hosvd(data, ranks)
+    elif None in ranks:  # a projection on all other modes would be as large as the data
+        problem = als.Problem(data, (FREE,) * len(ranks), False)
+        return fit_als(problem, ranks, init, starts, rng, settings)
     state = _starts(data, cut, init, starts, rng)
-    data = for_each_start(data, starts)
-    run = iterate(hooi.sweep, data, Run.new(state, state.core.values), settings, stride=None)
+    data, like = for_each_start(data, starts), state.core.values
+    if isinstance(data, Chunked):
+        run = iterate(search.step, data, Run.new(search.begin(state), like), settings, stride=None)
+        run = run._replace(state=run.state.model)
+    else:
+        run = iterate(hooi.sweep, data, Run.new(state, like), settings, stride=None)
     best, outcome = winners(run, read(relative_error(data, run.state)), settings.rule)
     return canonical(best, ranks), outcome
+
+
+def fit_within(
+    data: Complete, max_error: float, rng: np.random.Generator, settings: Settings
+) -> tuple[Projection, Outcome]:
+    """Small ranks within `max_error`, cut from the first of ever larger fits that is within it."""
+    most, rank = [min(size, math.prod(data.shape) // size) for size in data.shape], 4
+    while math.prod(ranks := tuple(min(rank, size) for size in most)) <= _LARGEST_CORE:
+        (core, bases), outcome = fit_hooi(data, ranks, "auto", 1, rng, settings)
+        if outcome.error[0] <= 0.99 * max_error**2 or list(ranks) == most:
+            lost = send(outcome.error, core.energy) * core.energy
+            model = widened(truncate_within(core._replace(lost=lost), max_error), bases)
+            return finish(data, model, model.core.shape)
+        rank *= 2
+    raise ValueError(
+        f"max_error={max_error:g} would need a core of over {_LARGEST_CORE:,} cells, since the "
+        "data does not compress so well. Raise it, or give ranks."
+    )
 
 
 def fit_als(
@@ -73,18 +103,45 @@ def fit_als(
     settings: Settings,
 ) -> tuple[Projection, Outcome]:
     """Alternating least squares, from the same starts. Fixed modes keep their bases in all."""
-    proxy = problem.data.proxy()
-    first = _starts(proxy, ranks, init, starts, rng, orthonormal=False)
-    if isinstance(init, tuple):
-        first = first._replace(
-            bases=_with_fixed(first.bases, for_each_start(init, starts), problem.modes)
-        )
-    problem = for_each_start(problem, starts)
-    state = als.begin(problem, first)
-    run = iterate(als.sweep, problem, Run.new(state, state.boost), settings, stride=2)
-    errors = read(als.measured_errors(problem.data, run.state.model))
-    best, outcome = winners(run, errors, settings.rule)
+    data, source = problem.data, problem.data.proxy()
+    if isinstance(init, str) and init == "auto" and _compresses(problem, ranks):
+        small = compression(source, with_spare(data.shape, ranks), rng)
+        first = widened(_starts(small.core, ranks, init, starts, rng, False), small.bases)
+        stage = problem._replace(data=Compressed.of(*small))
+        rough = settings if settings.rule.tol else settings.changed(tol=TOL, max_iter=MAX_ITER)
+        best, _ = _descend(stage, _begun(stage, first, starts), starts, rough)
+        best, outcome = _descend(problem, best, 1, settings)
+    else:
+        first = _starts(source, ranks, init, starts, rng, orthonormal=False)
+        if isinstance(init, tuple):
+            fixed = _with_fixed(first.bases, for_each_start(init, starts), problem.modes)
+            first = first._replace(bases=fixed)
+        best, outcome = _descend(problem, _begun(problem, first, starts), starts, settings)
     return als.tidied(best.model, problem.modes), outcome
+
+
+def _compresses(problem: als.Problem, ranks: Ranks) -> bool:
+    """Whether a constrained fit is better begun on a core."""
+    data = problem.data
+    if None in ranks or not isinstance(data, Dense | Chunked):
+        return False
+    cells = math.prod(filter(None, with_spare(data.shape, ranks)))
+    return isinstance(data, Chunked) or math.prod(data.shape) > max(1e5, 8 * cells)
+
+
+def _begun(problem: als.Problem, first: Projection, starts: int) -> als.Sweeps:
+    return als.begin(for_each_start(problem, starts), first)
+
+
+def _descend(
+    problem: als.Problem, state: als.Sweeps, starts: int, settings: Settings
+) -> tuple[als.Sweeps, Outcome]:
+    problem, stride = (
+        for_each_start(problem, starts),
+        1 if isinstance(problem.data, InBlocks) else 2,
+    )
+    run = iterate(als.sweep, problem, Run.new(state, state.boost), settings, stride)
+    return winners(run, read(als.measured_errors(problem.data, run.state.model)), settings.rule)
 
 
 def count_starts(problem: als.Problem, init: str | Bases) -> int:
@@ -107,7 +164,7 @@ def fit_core(problem: als.Problem, bases: Bases, settings: Settings) -> Run:
 
 
 def _starts(
-    data: Dense,
+    data: Complete,
     ranks: Ranks,
     init: str | Bases,
     starts: int,
@@ -119,7 +176,7 @@ def _starts(
     def noise(count: int) -> Bases:
         pairs = zip(ranks, data.shape, strict=True)
         drawn = tuple(
-            rank and gaussian(rng, (count, rank, size), data.values) for rank, size in pairs
+            rank and gaussian(rng, (count, rank, size), data.like) for rank, size in pairs
         )
         return for_each_tensor(drawn, tensors)
 
@@ -131,10 +188,10 @@ def _starts(
             for b, n, rank in zip(init, noise(1) if lacking else init, ranks, strict=True)
         )
         kinds.append(_from_bases(data, given, orthonormal))
+    elif init == "svd" and isinstance(data, Dense):
+        kinds.append(truncate(data, ranks))
     elif init != "random":
-        kinds.append(
-            truncate(data, ranks, draw_sketch(data, ranks, rng) if init == "auto" else None)
-        )
+        kinds.append(rough_hosvd(data, ranks, rng))
     if count := starts - len(kinds):
         kinds.append(_from_bases(data, noise(count), True))
     return side_by_side(kinds, tensors)
@@ -155,12 +212,12 @@ def _truncated(shape: tuple[int, ...], ranks: Ranks) -> Ranks:
 
 
 @compiled
-def _from_bases(data: Dense, bases: Bases, orthonormal: bool) -> Projection:
+def _from_bases(data: Complete, bases: Bases, orthonormal: bool) -> Projection:
     """A start from any bases. The first sweep fills in its core."""
     xp, rows = namespace(data.energy), first_array((bases, data.energy)).shape[0]
     if orthonormal:
         bases = map_arrays(lambda basis: orthonormal_rows(basis, basis.shape[1]), bases)
     sizes = [rank or size for rank, size in zip(ranks_of(bases), data.shape, strict=True)]
-    values = full((rows, *data.by_axis(sizes)), 0, data.values)
+    values = full((rows, *data.by_axis(sizes)), 0, data.like)
     energy = xp.broadcast_to(for_each_start(data.energy, rows // data.energy.shape[0]), (rows,))
     return Projection(Dense(values, data.axes, energy, energy), bases)

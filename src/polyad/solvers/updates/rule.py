@@ -8,6 +8,7 @@ constraints the move is checked, and the extrapolation restarts if it would rais
 from typing import NamedTuple
 
 from polyad.backend import Array, namespace
+from polyad.data.chunked import RowRule
 from polyad.data.equations import Equations
 from polyad.kernels.arrays import at_least, choose, conj, precision, real, sign
 from polyad.kernels.norm import row_norms
@@ -45,6 +46,13 @@ def update(
         beyond = xp.where(beyond * sign(best) > 0, beyond, 0.0)
     gain = xp.sum(problem.gains(beyond), axis=1)
     return Update(choose(gain >= 0, beyond, best), pace, xp.where(gain >= 0, gain, pace))
+
+
+def by_rows(boost: Array, constraint: Constraint, pays: Strengths) -> RowRule | None:
+    """`update` for any entries of a mode, or None if its constraint ties the entries together."""
+    if constraint.unimodal or constraint.orthogonal or constraint.smooth:
+        return None
+    return lambda equations, current: update(equations, current, boost, constraint, pays).factor
 
 
 def next_boost(boost: Array, pace: Array, previous: Array) -> Array:

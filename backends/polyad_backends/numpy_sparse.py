@@ -1,0 +1,144 @@
+"""Sparse kernels for NumPy, compiled by Numba and cached on disk.
+
+Each thread sums its own run of cells. They are Python's threads, since Numba's own pool aborts
+the process if two fits use it at once.
+"""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from polyad.backend import Array
+from polyad.inputs.extras import need
+
+_compile = need("numba", "sparse").njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+_WORTH_A_THREAD = 10**6  # multiplications
+
+Arrays = Sequence[Array]
+
+
+def scatter(sums: Array, index: Array, terms: Array) -> Array:
+    """See `polyad.kernels.sparse`, as for the others."""
+    _add_rows(sums, index, np.ascontiguousarray(terms))
+    return sums
+
+
+def product_sums(values: Array, index: Array, size: int, tables: Arrays, indices: Arrays) -> Array:
+    """The MTTKRP."""
+    return _sums(_add_products, values, index, (size, tables[0].shape[2]), tables, indices)
+
+
+def outer_sums(values: Array, index: Array, size: int, tables: Arrays, indices: Arrays) -> Array:
+    """The projection."""
+    columns = math.prod(table.shape[2] for table in tables)
+    return _sums(_add_outer_products, values, index, (size, columns), tables, indices)
+
+
+def cp_values(first: Array, tables: Arrays, indices: Arrays) -> Array:
+    """The model at the cells."""
+    tables = _packed([first, *tables])
+    values = np.empty((len(tables[0]), len(indices[0])), first.dtype)
+    threads = _count_threads(values.size * first.shape[2])
+    _in_runs(
+        functools.partial(_fill_values, values, tables, tuple(indices)), len(indices[0]), threads
+    )
+    return values
+
+
+def _sums(
+    add: Any, values: Array, index: Array, shape: tuple[int, int], tables: Arrays, indices: Arrays
+) -> Array:
+    values, *tables = _packed([values, *tables])
+    # Each thread's own sums must be small beside the cells that it reads.
+    threads = min(_count_threads(values.size * shape[1]), 1 + len(index) // (8 * shape[0]))
+
+    def run(first: int, last: int) -> Array:
+        sums = np.zeros((len(values), *shape), tables[0].dtype)
+        add(sums, values, index, tuple(tables), tuple(indices), first, last)
+        return sums
+
+    return functools.reduce(np.ndarray.__iadd__, _in_runs(run, len(index), threads))
+
+
+def _packed(arrays: Arrays) -> tuple[Array, ...]:
+    """Arrays of one batch length, that are all of one type to Numba."""
+    batch = max(map(len, arrays))
+    spread = (a if len(a) == batch else np.repeat(a, batch, axis=0) for a in arrays)
+    return tuple(np.require(array, requirements=("C", "W")) for array in spread)
+
+
+def _count_threads(work: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, work // _WORTH_A_THREAD))
+
+
+def _in_runs(run: Callable[[int, int], Array], cells: int, threads: int) -> list[Array]:
+    if threads == 1:
+        return [run(0, cells)]
+    edges = [cells * k // threads for k in range(threads + 1)]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(run, edges, edges[1:]))
+
+
+@_compile  # type: ignore[untyped-decorator]
+def _add_rows(sums: Array, index: Array, terms: Array) -> None:
+    for member in range(len(terms)):
+        for cell in range(len(index)):
+            for column in range(terms.shape[2]):
+                sums[member, index[cell], column] += terms[member, cell, column]
+
+
+@_compile  # type: ignore[untyped-decorator]
+def _add_products(
+    sums: Array, values: Array, index: Array, tables: Arrays, indices: Arrays, first: int, last: int
+) -> None:
+    for member in range(len(sums)):
+        for cell in range(first, last):
+            value, entry = values[member, cell], np.uint32(index[cell])
+            for column in range(sums.shape[2]):
+                term = value
+                for mode in range(len(tables)):
+                    term *= tables[mode][member, np.uint32(indices[mode][cell]), column]
+                sums[member, entry, column] += term
+
+
+@_compile  # type: ignore[untyped-decorator]
+def _add_outer_products(
+    sums: Array, values: Array, index: Array, tables: Arrays, indices: Arrays, first: int, last: int
+) -> None:
+    terms, inner = np.empty(sums.shape[2], sums.dtype), tables[-1].shape[2]
+    for member in range(len(sums)):
+        for cell in range(first, last):
+            terms[0], count = values[member, cell], 1
+            for mode in range(
+                len(tables) - 1
+            ):  # the Kronecker product grows in place, from its end
+                row = tables[mode][member, indices[mode][cell]]
+                for k in range(count - 1, -1, -1):
+                    term = terms[k]
+                    for column in range(len(row)):
+                        terms[k * len(row) + column] = term * row[column]
+                count *= len(row)
+            row, out = tables[-1][member, indices[-1][cell]], sums[member, index[cell]]
+            for k in range(count):
+                term = terms[k]
+                for column in range(inner):
+                    out[np.uint64(k * inner + column)] += term * row[column]
+
+
+@_compile  # type: ignore[untyped-decorator]
+def _fill_values(values: Array, tables: Arrays, indices: Arrays, first: int, last: int) -> None:
+    for member in range(len(values)):
+        for cell in range(first, last):
+            total = values.dtype.type(0)
+            for column in range(tables[0].shape[2]):
+                term = values.dtype.type(1)
+                for mode in range(len(tables)):
+                    term *= tables[mode][member, np.uint32(indices[mode][cell]), column]
+                total += term
+            values[member, cell] = total

@@ -1,0 +1,121 @@
+"""Dask arrays and arrays on disk, as blocks of a size that suits a pass."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from polyad.data import Chunked, WeightedChunks
+from polyad.data.chunked import Blocks
+from polyad.data.passes import Cuts, Piece, one_pass
+from polyad.inputs import extras
+from polyad.inputs.arrays import as_floating
+from polyad.inputs.cells import ALL_MISSING, INFINITE, as_boolean
+from polyad.inputs.layout import is_safe
+from polyad.inputs.on_disk import OnDisk, is_on_disk
+from polyad.kernels.norm import squared_norm
+
+_LARGE_MAP = 2**26  # bytes, from which a memory map is read in blocks
+
+
+def is_chunked(x: Any) -> bool:
+    """Whether `x` must not be read whole."""
+    if isinstance(x, np.ndarray):
+        return isinstance(x, np.memmap) and x.nbytes >= _LARGE_MAP
+    return hasattr(x, "__dask_graph__") or is_on_disk(x)
+
+
+def as_dask(x: Any, own: tuple[int, ...] | None = None) -> Any:
+    """Any array as a Dask array. One on disk is cut along its own chunks."""
+    da = extras.need("dask.array", "dask")
+    if isinstance(x, da.Array):
+        if np.isnan(x.shape).any():
+            raise ValueError("The shape of x is not known. Call x.compute_chunk_sizes() first.")
+        if not isinstance(x._meta, np.ndarray):
+            raise TypeError(
+                f"The chunks of x are {type(x._meta).__name__}. Make them NumPy arrays."
+            )
+        return x
+    stored = OnDisk(x)
+    chunks, _ = _block_shape(stored.shape, own or stored.chunks, _room(stored) // 4)
+    return da.from_array(stored, chunks, name=False, meta=np.empty((0,) * x.ndim, stored.dtype))
+
+
+def as_chunked(x: Any, mask: Any) -> tuple[Chunked | WeightedChunks, np.ndarray | None]:
+    """The kind of data for a Dask array, after one pass, and what it was divided by."""
+    dtype = as_floating(np.empty(0, x.dtype), "x").dtype
+    x = x.map_blocks(as_floating, "x", meta=np.empty((0,) * x.ndim, dtype))
+    if mask is not None:
+        x = x.map_blocks(_hide, _like(mask, x), meta=x._meta)
+    room = _room(x)
+    chunks, lead = _block_shape(x.shape, x.chunksize, room // 4)
+    if chunks != x.chunksize:
+        x = x.rechunk(chunks, method="tasks")
+    (energy, *observed), scale = one_pass(x, _survey), None
+    if not (count := observed[0].sum()):
+        raise ValueError(ALL_MISSING)
+    if not is_safe(energy):
+        scale = np.array(
+            [abs(x.map_blocks(_filled, meta=x._meta)).max().compute() or 1], energy.dtype
+        )
+        if np.isinf(scale):
+            raise ValueError(INFINITE)
+        x = x / scale[0]
+        energy = one_pass(x, _survey)[0]
+    axes = tuple(range(x.ndim))
+    if count == x.size:
+        return Chunked(Blocks(x, lead, room), axes, energy), scale
+    target = Chunked(Blocks(x.map_blocks(_filled, meta=x._meta), lead, room), axes, energy)
+    holed = Blocks(x, lead, room, tuple(counts.astype(energy.dtype) for counts in observed))
+    weights = Chunked(holed, axes, np.full_like(energy, count))
+    return WeightedChunks(target, weights, energy * float(x.size / count), energy), scale
+
+
+def _room(x: Any) -> int:
+    """How many numbers Dask likes a chunk to have, but at most a share of the tensor."""
+    dask = extras.need("dask", "dask")
+    liked = dask.utils.parse_bytes(dask.config.get("array.chunk-size"))
+    return int(min(liked // max(x.dtype.itemsize, 4), max(math.prod(x.shape) // 4, 2**16)))
+
+
+def _block_shape(
+    shape: tuple[int, ...], own: tuple[int, ...], cells: int
+) -> tuple[tuple[int, ...], int]:
+    """Multiples of the chunks `own` with up to so many cells, and the mode that is cut last."""
+    slabs = [math.prod(shape) // size * chunk for size, chunk in zip(shape, own, strict=True)]
+    able = [m for m, slab in enumerate(slabs) if slab <= max(cells, math.prod(own))]
+    lead = max(able or range(len(shape)), key=lambda mode: shape[mode] * (4 if mode == 0 else 1))
+    block = list(own)
+    for mode in sorted(range(len(shape)), key=lambda mode: (mode == lead, -mode)):
+        others = math.prod(block) // own[mode]
+        fitting = own[mode] * max(cells // math.prod(block), 1)
+        block[mode] = shape[mode] if others * shape[mode] <= cells else min(fitting, shape[mode])
+    return tuple(block), lead
+
+
+def _like(mask: Any, x: Any) -> Any:
+    da = extras.need("dask.array", "dask")
+    mask = as_dask(mask) if is_chunked(mask) else da.from_array(np.asarray(mask), name=False)
+    if mask.ndim != x.ndim or any(
+        a not in (1, b) for a, b in zip(mask.shape, x.shape, strict=True)
+    ):
+        raise ValueError(f"mask has shape {mask.shape}, but x has shape {x.shape}.")
+    return da.broadcast_to(mask, x.shape).rechunk(x.chunks, method="tasks")
+
+
+def _hide(block: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return np.where(as_boolean(mask), block, np.nan)
+
+
+def _filled(block: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(block), 0, block)
+
+
+def _survey(block: np.ndarray, cuts: Cuts) -> list[Piece]:
+    """The energy, and for each mode how many cells of each slice are observed."""
+    energy, axes = squared_norm(block[None]), range(block.ndim)
+    counts = [np.full(size, block.size // size) for size in block.shape]
+    if np.isnan(energy):
+        seen, energy = ~np.isnan(block), squared_norm(_filled(block)[None])
+        counts = [seen.sum(tuple(a for a in axes if a != axis)) for axis in axes]
+    return [Piece(energy), *(Piece(each, {0: cut}) for each, cut in zip(counts, cuts, strict=True))]

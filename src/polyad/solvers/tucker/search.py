@@ -1,0 +1,60 @@
+"""HOOI at one pass an iteration, for chunked data.
+
+A pass projects the data on search spaces that are wider than the bases. HOOI runs in memory on
+that core, so the error is exact and never rises. The same pass shows where each basis would go
+next, and that joins its search space.
+"""
+
+from typing import NamedTuple
+
+from polyad.backend import Array, namespace
+from polyad.data import Chunked
+from polyad.data.complete import only, without
+from polyad.kernels.arrays import conj, total
+from polyad.kernels.svd import orthonormal_rows
+from polyad.solvers.stopping import Report
+from polyad.solvers.tucker import hooi
+from polyad.solvers.tucker.hosvd import Projection, widened
+
+_SWEEPS = 4
+
+
+class Search(NamedTuple):
+    """A model, and for each mode orthonormal rows that span its basis and more."""
+
+    model: Projection
+    spaces: tuple[Array, ...]
+
+
+def begin(model: Projection) -> Search:
+    """The state before any direction is known."""
+    return Search(
+        model, tuple(_space(basis, basis[:, :0, :]) for basis in model.bases if basis is not None)
+    )
+
+
+def step(data: Chunked, state: Search, count: int) -> tuple[Search, Report]:
+    """Make `count` passes."""
+    xp, gains = namespace(data.energy), []
+    for _ in range(count):
+        (core, bases), spaces = state
+        partials = data.every_projection(spaces)
+        inner = tuple(basis @ conj(space).mT for basis, space in zip(bases, spaces, strict=True))
+        small = partials[0].project(only(0, spaces[0], len(spaces)))
+        start = Projection(core.holding(small.project(inner).values), inner)
+        solved, report = hooi.sweep(small, start, _SWEEPS)
+        model = widened(solved, spaces)
+        ahead = [
+            hooi.best_basis(partial.project(without(solved.bases, mode)), mode, basis)
+            for mode, (partial, basis) in enumerate(zip(partials, model.bases, strict=True))
+        ]
+        state = Search(model, tuple(map(_space, model.bases, (best for best, _, _ in ahead))))
+        gains.append(xp.sum(report.gains, axis=1))
+    pace = data.relative(xp.abs(total(gain for _, _, gain in ahead)))
+    return state, report._replace(pace=pace, gains=xp.stack(gains, axis=1))
+
+
+def _space(basis: Array, direction: Array) -> Array:
+    _, rank, size = basis.shape
+    both = namespace(basis).concat([basis, direction], axis=1)
+    return orthonormal_rows(both, min(2 * rank, size))

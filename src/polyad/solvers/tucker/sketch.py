@@ -1,0 +1,79 @@
+"""Compressing data that cannot be unfolded, by its MTTKRPs with random factors.
+
+Each round draws its factors from the bases that the last one found, which filters out the noise.
+"""
+
+import math
+
+import numpy as np
+
+from polyad.backend import Array, compiled
+from polyad.data import Complete, Dense, Sparse
+from polyad.kernels.arrays import gaussian
+from polyad.kernels.svd import Spectrum, hidden_at_rank, leading_vectors
+from polyad.solvers.tucker.hosvd import (
+    Bases,
+    Projection,
+    Ranks,
+    canonical,
+    draw_sketch,
+    truncate,
+    widened,
+)
+
+_LARGEST_CORE = 2**18  # cells, up to which a compression is wider than the ranks
+
+
+def compression(data: Complete, widths: Ranks, rng: np.random.Generator) -> Projection:
+    """A rough projection of any kind of data, with each basis in order of importance."""
+    if isinstance(data, Dense):
+        return truncate(data, widths, draw_sketch(data, widths, rng))
+    bases = tuple(each and each.vectors for each in spectra(data, widths, rng))
+    return canonical(Projection(_core(data, bases), bases), widths)
+
+
+def rough_hosvd(data: Complete, ranks: Ranks, rng: np.random.Generator) -> Projection:
+    """A start for a Tucker fit."""
+    if isinstance(data, Dense):
+        return compression(data, ranks, rng)
+    core, bases = compression(data, with_spare(data.shape, ranks), rng)
+    return widened(truncate(core, ranks), bases)
+
+
+def with_spare(shape: tuple[int, ...], ranks: Ranks) -> Ranks:
+    """Ranks raised by up to ten, while the core stays small."""
+
+    def raised(spare: int) -> Ranks:
+        return tuple(r and min(r + spare, size) for r, size in zip(ranks, shape, strict=True))
+
+    def cells(widths: Ranks) -> int:
+        return math.prod(width or size for width, size in zip(widths, shape, strict=True))
+
+    return raised(next((s for s in range(10, 0, -1) if cells(raised(s)) <= _LARGEST_CORE), 0))
+
+
+def spectra(data: Complete, widths: Ranks, rng: np.random.Generator) -> tuple[Spectrum | None, ...]:
+    """Rough singular vectors of the modes that have a width, at one pass a round."""
+    columns, bases = 2 * max(width or 0 for width in widths), (None,) * len(widths)
+    for _ in range(4 if isinstance(data, Sparse) else 2):
+        sizes = (n if b is None else b.shape[1] for n, b in zip(data.shape, bases, strict=True))
+        noise = tuple(gaussian(rng, (1, columns, size), data.like) for size in sizes)
+        found = _round(data, noise, bases, widths)
+        bases = tuple(each and each.vectors for each in found)
+    return found
+
+
+@compiled
+def _round(
+    data: Complete, noise: tuple[Array, ...], bases: Bases, widths: Ranks
+) -> tuple[Spectrum | None, ...]:
+    probes = [rows if b is None else rows @ b for rows, b in zip(noise, bases, strict=True)]
+    return tuple(
+        None if width is None else leading_vectors(side, 1, width, hidden_at_rank(width))
+        for side, width in zip(data.every_mttkrp(probes), widths, strict=True)
+    )
+
+
+@compiled
+def _core(data: Complete, bases: Bases) -> Dense:
+    return data.project(bases).noting_loss()
