@@ -71,5 +71,5 @@ def gpu(session: nox.Session) -> None:
 @nox.session
 def benchmarks(session: nox.Session) -> None:
     """Time polyad beside its peers. Options go after `--`."""
-    session.install("-e", ".[all]", *group("peers"))
+    session.install("-e", ".[all]", *group("benchmarks"))
     session.run("python", "-m", "benchmarks", *session.posargs)

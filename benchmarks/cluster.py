@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
+import psutil
 import zarr
 from distributed import Client, LocalCluster
 
@@ -90,9 +91,9 @@ def write_planted(path, side, rank, chunks):
     return array
 
 
-def traffic(client):
-    """Bytes that the workers have passed to each other."""
-    return sum(client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total).values())
+def traffic():
+    """Bytes that have passed between processes on this machine, Dask's own messages included."""
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
 def main(argv=None):
@@ -111,10 +112,11 @@ def main(argv=None):
             expected = fit(array[...], options.rank).info.relative_error
             with two_workers(limit) as client:
                 idle, own = max(client.run(peak_resident_bytes).values()), watch_memory(None)
+                before = traffic()
                 calm = watched(client, fit, array, options.rank)
                 peak, sent, own = (
                     max(client.run(peak_resident_bytes).values()),
-                    traffic(client),
+                    traffic() - before,
                     own(),
                 )
                 upset = watched(client, fit, array, options.rank, kill_at=3)
@@ -123,7 +125,7 @@ def main(argv=None):
                 f"{fit.__name__}: {calm.seconds:.1f} s, {calm.passes:g} passes, error "
                 f"{calm.model.info.relative_error:.9f} (in memory {expected:.9f})\n"
                 f"    peak {peak / 1e6:.0f} MB a worker ({idle / 1e6:.0f} idle), client grew by "
-                f"{own / 1e6:.0f} MB, {sent / 1e6:.1f} MB between workers\n"
+                f"{own / 1e6:.0f} MB, {sent / 1e6:.1f} MB of traffic\n"
                 f"    a worker killed: {upset.seconds:.1f} s, {upset.passes:.2f} passes, "
                 f"{upset.workers} processes, {'the same' if same else 'OTHER'} factors",
                 flush=True,

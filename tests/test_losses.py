@@ -44,7 +44,7 @@ def test_the_fit_is_a_maximum_that_beats_the_planted_model(loss, cells, seed):
     assert model.info.deviance < deviance(loss, x, truth, weights)
     assert model.info.relative_error == pytest.approx(distance(mean, x))
     assert congruence(model.factors, factors) > 0.9
-    slope = np.nan_to_num(weights * (mean - x) / (mean + 1e-300 if loss == "poisson" else 1))
+    slope = np.nan_to_num(weights * (1 - x / (mean + 1e-300) if loss == "poisson" else mean - x))
     for mode, factor in enumerate(model.factors):
         gradient = mttkrp(slope, model.factors, mode)
         assert np.abs(np.where((factor == 0) & (gradient > 0), 0, gradient)).max() < 1e-3

@@ -69,7 +69,7 @@ def _contract(view: Array, rows: Array) -> Array:
 
 
 def _sparse(name: str) -> Any:
-    """A kernel that loads Numba only when it is called."""
+    """A function that loads Numba only when it is called."""
     return lambda *given: getattr(import_module("polyad_backends.numpy_sparse"), name)(*given)
 
 
@@ -95,6 +95,7 @@ BACKEND = Backend(
         "sparse_projection": _sparse("outer_sums"),
         "sparse_values": _sparse("cp_values"),
     },
+    sparse_context=_sparse("fitting"),
     find_device=_find_device,
     from_host=lambda x, device: x,
     to_host=np.asarray,

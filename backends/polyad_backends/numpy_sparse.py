@@ -9,17 +9,32 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from polyad.backend import Array
 from polyad.inputs.extras import need
+from polyad_backends.switches import SharedContext
 
 _compile = need("numba", "sparse").njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 _WORTH_A_THREAD = 10**6  # multiplications
 
 Arrays = Sequence[Array]
+
+
+@SharedContext
+def _quiet_blas() -> AbstractContextManager[Any]:
+    limits: AbstractContextManager[Any] = need("threadpoolctl", "sparse").threadpool_limits(
+        1, "blas"
+    )
+    return limits
+
+
+def fitting(values: Array) -> AbstractContextManager[Any]:
+    """Idle BLAS threads spin, and would take half of the cores from these kernels."""
+    return _quiet_blas if values.size >= _WORTH_A_THREAD // 8 else nullcontext()
 
 
 def scatter(sums: Array, index: Array, terms: Array) -> Array:
@@ -81,8 +96,9 @@ def _in_runs(run: Callable[[int, int], Array], cells: int, threads: int) -> list
     if threads == 1:
         return [run(0, cells)]
     edges = [cells * k // threads for k in range(threads + 1)]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(run, edges, edges[1:]))
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = pool.map(run, edges[1:], edges[2:])
+        return [run(0, edges[1]), *others]
 
 
 @_compile  # type: ignore[untyped-decorator]
@@ -97,14 +113,27 @@ def _add_rows(sums: Array, index: Array, terms: Array) -> None:
 def _add_products(
     sums: Array, values: Array, index: Array, tables: Arrays, indices: Arrays, first: int, last: int
 ) -> None:
+    # The innermost loop is vectorised only if it looks nothing up in a tuple.
+    terms, heads, tails = np.ones(sums.shape[2], sums.dtype), indices[0], indices[-1]
     for member in range(len(sums)):
+        own, head, tail = sums[member], tables[0][member], tables[-1][member]
         for cell in range(first, last):
             value, entry = values[member, cell], np.uint32(index[cell])
-            for column in range(sums.shape[2]):
-                term = value
-                for mode in range(len(tables)):
-                    term *= tables[mode][member, np.uint32(indices[mode][cell]), column]
-                sums[member, entry, column] += term
+            i, k = np.uint32(heads[cell]), np.uint32(tails[cell])
+            if len(tables) > 2:
+                _middle_product(terms, tables, indices, member, cell)
+            for column in range(len(terms)):
+                term = value * head[i, column]
+                term = term * tail[k, column] if len(tables) > 1 else term
+                own[entry, column] += term * terms[column] if len(tables) > 2 else term
+
+
+@_compile  # type: ignore[untyped-decorator]
+def _middle_product(terms: Array, tables: Arrays, indices: Arrays, member: int, cell: int) -> None:
+    for mode in range(1, len(tables) - 1):
+        table, i = tables[mode], np.uint32(indices[mode][cell])
+        for column in range(len(terms)):
+            terms[column] = table[member, i, column] * (terms[column] if mode > 1 else 1)
 
 
 @_compile  # type: ignore[untyped-decorator]

@@ -69,8 +69,8 @@ def cp(
     batch_dims
         How many leading axes of `x` index separate tensors, each to get a model of its own.
     tol
-        Stop when less than this share of the squared error is left to gain (default 1e-8, or
-        1e-6 for chunked data and other losses). With 0, run exactly `max_iter` sweeps.
+        Stop when less than this share of the squared error is left to gain (default 1e-8; 1e-6
+        for other losses; 2e-6 for chunked data). With 0, run exactly `max_iter` sweeps.
     max_iter
         The most iterations to run (default 1000).
     seed

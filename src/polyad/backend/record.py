@@ -1,7 +1,7 @@
 """The record that describes one array library."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -71,6 +71,8 @@ class Backend:
     stored_cells
         The distinct cells of a sparse array, as an index for each mode and the values. None for
         a dense array.
+    sparse_context
+        A context in which to fit sparse data that has the given values.
     precision
         A context in which arrays like the given one are computed at their full precision.
         The default only quiets NumPy's floating-point warnings, as solvers check for themselves.
@@ -96,6 +98,7 @@ class Backend:
     contiguous: Callable[[Array], Array] = lambda x: x
     view: Callable[[Array, tuple[int, ...]], Array] | None = None
     stored_cells: Callable[[Array], tuple[list[Array], Array] | None] = lambda x: None
+    sparse_context: Callable[[Array], AbstractContextManager[Any]] = lambda x: nullcontext()
     precision: Callable[[Array], AbstractContextManager[Any]] = lambda x: np.errstate(all="ignore")
     autodiff: Autodiff | None = None
     untraced: Callable[[Any], Any] = lambda function: function

@@ -1,5 +1,6 @@
 """Memory-mapped, HDF5 and Zarr arrays, in a form that workers open for themselves."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ class OnDisk:
         array = self.array
         if extras.is_instance(array, "h5py", "Dataset"):
             array.file.flush()
-            return _hdf5, (Path(array.file.filename).resolve(), array.name)
+            return _hdf5, (Path(array.file.filename).resolve(), array.name, os.getpid())
         if not isinstance(array, np.memmap):
             return OnDisk, (array,)
         whole: Any = array
@@ -52,8 +53,9 @@ class OnDisk:
         return chunks
 
 
-def _hdf5(path: Path, name: str) -> OnDisk:
-    return OnDisk(extras.need("h5py", "files").File(path, locking=False)[name])
+def _hdf5(path: Path, name: str, owner: int) -> OnDisk:
+    locking = None if owner == os.getpid() else False  # the owner may hold the file's lock
+    return OnDisk(extras.need("h5py", "files").File(path, locking=locking)[name])
 
 
 def _mapped(path: str, shape: Any, dtype: Any, start: int, strides: Any) -> OnDisk:

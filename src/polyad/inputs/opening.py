@@ -80,7 +80,7 @@ def opened(
 @contextmanager
 def _sparse(stored: sparse.Stored, absent: str | None, beside: Array | None) -> Iterator[Tensor]:
     values = sparse.placed(stored, beside)
-    with backend_of(values).precision(values):
+    with backend_of(values).precision(values), backend_of(values).sparse_context(values):
         data, scale = sparse.as_sparse(stored, values, absent)
         _check_finite(data.energy, scale)
         del stored, values

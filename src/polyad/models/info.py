@@ -15,7 +15,7 @@ from polyad.solvers.stopping import Status
 
 _STATUS_NAMES = np.array(["max_iter", "converged", "diverging", "max_iter"])
 _DIVERGING = (
-    "Components are diverging: they cancel each other, or grow where no cell is observed. "
+    "Components are diverging: they cancel each other, or grow where no cell holds them back. "
     "The data may have no best model of this rank. The error is true, but do not interpret those "
     "components. Try a lower rank, constraints='nonnegative' or a Ridge penalty."
 )

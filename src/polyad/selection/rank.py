@@ -2,6 +2,7 @@
 
 import functools
 import html
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from polyad.api.cp_plan import Plan, check_rank, fit_cp, opened_and_planned
+from polyad.data import Dense
 from polyad.diagnostics.validation import HELD_OUT, compare_halves, deal, held_out_error
 from polyad.inputs import extras, options
 from polyad.inputs.tensor import Tensor
@@ -17,10 +19,10 @@ from polyad.models.cp import CP
 from polyad.selection.evidence import Evidence, gather
 from polyad.selection.fronts import elbow
 from polyad.selection.verdict import decide
-from polyad.solvers.cp.strategy import compress
+from polyad.solvers.cp.strategy import SURVEY_TOL, compress
 
 _FOLDS = 5
-_CHUNKED_TOL = 1e-4  # surplus components would fit noise for hundreds of passes
+_LARGE = 10**6  # cells
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -158,8 +160,9 @@ def select_rank(
         mode = tensor.mode(mode)
         if held_out or split_half:
             tensor.in_memory("held_out or split_half")
-        if tensor.kind == "chunked" and cp.get("tol") is None:
-            plan = plan._replace(settings=plan.settings.changed(tol=_CHUNKED_TOL))
+        is_large = isinstance(tensor.data, Dense) and math.prod(tensor.data.shape) > _LARGE
+        if (is_large or tensor.kind == "chunked") and plan.init == "auto" and cp.get("tol") is None:
+            plan = plan._replace(settings=plan.settings.changed(tol=SURVEY_TOL))
         models, evidence = _survey(tensor, ranks, plan)
         # Replicates only check a rank, so polyad chooses their effort.
         plan = plan._replace(starts=None)

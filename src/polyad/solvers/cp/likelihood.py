@@ -3,6 +3,7 @@
 The step is the least-squares update of the usual rules, on the loss's local equations.
 """
 
+import math
 from typing import NamedTuple
 
 from polyad.backend import Array, compiled, namespace, read, repeat
@@ -15,14 +16,14 @@ from polyad.solvers.cp.als import Sweeps
 from polyad.solvers.cp.components import Factors, cancellation
 from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.outcome import Outcome, winners
-from polyad.solvers.stopping import Report
+from polyad.solvers.stopping import Report, Status
 from polyad.solvers.updates.constraint import Constraints
 from polyad.solvers.updates.penalties import penalty, strengths
 from polyad.solvers.updates.rule import next_boost, update
 from polyad.solvers.updates.subproblem import Subproblem
 
 _HALVINGS = 12
-_ROUNDS = (12, 12, 12)  # of multiplicative sweeps; after each, half of the starts go on
+_ROUNDS = (10, 10, 10, 10)  # of multiplicative sweeps; after each, half of the starts go on
 _FINALISTS = 2
 
 
@@ -37,12 +38,17 @@ def fit_likelihood(
     problem: Problem, factors: Factors, settings: Settings
 ) -> tuple[Factors, Outcome]:
     """Each tensor's best factors from these starts. Errors are shares of the null deviance."""
-    tensors = settings.rule.tensors
+    tensors, null = settings.rule.tensors, problem.data.cells.energy
     if problem.data.loss == "poisson":
         factors = _heats(problem, _off_zero(factors, problem.constraints), settings)
     problem = for_each_start(problem, factors[0].shape[0] // tensors)
     run = iterate(_sweep, problem, Run.new(als.begin(factors), factors[0]), settings)
     best, outcome = winners(run, read(run.ledger.error), settings.rule)
+    if problem.data.loss == "bernoulli" and problem.constraints.units is None:
+        # One cell on the wrong side costs this much. With none, larger odds are always better.
+        errors, xp = outcome.error, namespace(outcome.error)
+        certain = errors * read(null) < 2 * math.log(2)
+        outcome = outcome._replace(status=xp.where(certain, Status.DIVERGING.value, outcome.status))
     return best.factors, outcome
 
 

@@ -37,7 +37,7 @@ def likely_starts(
 def _count(data: Likelihood, rank: int) -> int:
     """Counts have many local optima, and cheap sweeps on which to race for the best."""
     cost = math.prod(data.cells.like.shape) * (rank if isinstance(data.cells, Sparse) else 2)
-    return max(1, min(16, int(4e6 / cost)) if data.loss == "poisson" else min(4, int(2e5 / cost)))
+    return max(1, min(32, int(2e6 / cost)) if data.loss == "poisson" else min(4, int(2e5 / cost)))
 
 
 @compiled

@@ -24,7 +24,8 @@ from polyad.solvers.tucker.hosvd import Projection, corner, ranks_of
 from polyad.solvers.tucker.sketch import compression
 
 TOL = 1e-8
-CHUNKED_TOL = 1e-6  # each further digit costs a pass or more
+CHUNKED_TOL = 2e-6  # each further digit costs a pass or more
+SURVEY_TOL = 1e-4  # on large data, where surplus components would fit noise for hundreds of passes
 MAX_ITER = 1000
 
 
@@ -100,7 +101,8 @@ def fit_auto(
 
 def _searching(data: Data, settings: Settings) -> Settings:
     """With ``tol=0`` the sweeps follow a search that does stop, and on a core digits are cheap."""
-    if settings.rule.tol == 0 or isinstance(data, Chunked):
+    is_rough = settings.rule.surveying and settings.rule.tol == SURVEY_TOL
+    if settings.rule.tol == 0 or isinstance(data, Chunked) or is_rough:
         return settings.changed(tol=TOL, max_iter=MAX_ITER)
     return settings
 

@@ -54,7 +54,10 @@ def with_spare(shape: tuple[int, ...], ranks: Ranks) -> Ranks:
 
 def spectra(data: Complete, widths: Ranks, rng: np.random.Generator) -> tuple[Spectrum | None, ...]:
     """Rough singular vectors of the modes that have a width, at one pass a round."""
-    columns, bases = 2 * max(width or 0 for width in widths), (None,) * len(widths)
+    widest, bases = max(width or 0 for width in widths), (None,) * len(widths)
+    # More columns average more noise out, so take what is cheap beside the pass and its result.
+    cheap = 2 * 10**7 // data.like.shape[1] if isinstance(data, Sparse) else 128
+    columns = max(2 * widest, min(cheap, 16 * widest, 2**22 // max(data.shape)))
     for _ in range(4 if isinstance(data, Sparse) else 2):
         sizes = (n if b is None else b.shape[1] for n, b in zip(data.shape, bases, strict=True))
         noise = tuple(gaussian(rng, (1, columns, size), data.like) for size in sizes)
