@@ -26,8 +26,7 @@ class Watched(NamedTuple):
     model: Any
     seconds: float
     passes: float
-    workers: int
-    """How many processes read blocks."""
+    restarts: int
 
 
 class LoggedStore(zarr.storage.WrapperStore):
@@ -68,14 +67,15 @@ def watched(client, fit, array, rank, kill_at=None):
 
         if kill_at:
             threading.Thread(target=kill).start()
-        start = time.perf_counter()
+        workers, start = set(client.run(os.getpid).values()), time.perf_counter()
         try:
             model = fit(logged, rank)
         finally:
             done.set()
         seconds, readers = time.perf_counter() - start, log.read_text().split()
     client.wait_for_workers(2)
-    return Watched(model, seconds, len(readers) / array.nchunks, len(set(readers)))
+    restarts = len(workers - set(client.run(os.getpid).values()))
+    return Watched(model, seconds, len(readers) / array.nchunks, restarts)
 
 
 def write_planted(path, side, rank, chunks):
@@ -127,7 +127,7 @@ def main(argv=None):
                 f"    peak {peak / 1e6:.0f} MB a worker ({idle / 1e6:.0f} idle), client grew by "
                 f"{own / 1e6:.0f} MB, {sent / 1e6:.1f} MB of traffic\n"
                 f"    a worker killed: {upset.seconds:.1f} s, {upset.passes:.2f} passes, "
-                f"{upset.workers} processes, {'the same' if same else 'OTHER'} factors",
+                f"{upset.restarts} restart, {'the same' if same else 'OTHER'} factors",
                 flush=True,
             )
 

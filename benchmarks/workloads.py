@@ -78,6 +78,25 @@ def scattered(shape, nonzeros):
     return sparse.COO(indices, rng.random(nonzeros), shape)
 
 
+def planted_slices(heights, columns, rank, noise, seed=0, signed=False):
+    """PARAFAC2 slices with noise, and the weights, factors and projections planted in them."""
+    rng = np.random.default_rng(seed)
+    scores = rng.uniform(0.1, 1.1, (len(heights), rank))
+    scores *= rng.choice([-1, 1], scores.shape) if signed else 1
+    blueprint, loadings = collinear_factors((rank,), rank, 0.4, rng)[0], rng.random((columns, rank))
+    turns = [np.linalg.qr(rng.standard_normal((max(n, rank), rank)))[0][:n] for n in heights]
+    stack = np.concat([p @ blueprint * a @ loadings.T for p, a in zip(turns, scores, strict=True)])
+    slices = np.split(with_noise(stack, noise, rng), np.cumsum(heights)[:-1])
+    return slices, (np.ones(rank), [scores, blueprint, loadings], turns)
+
+
+def planted_train(shape, rank, noise, seed=0):
+    rng, signal = np.random.default_rng(seed), np.ones((1, 1))
+    for size, right in zip(shape, [rank] * (len(shape) - 1) + [1], strict=True):
+        signal = (signal @ rng.standard_normal((signal.shape[1], size * right))).reshape(-1, right)
+    return with_noise(signal.reshape(shape), noise, rng)
+
+
 def gaussian_images():
     """Three slices of CP rank 4: a broad bump, two separate ones, and a sharp one."""
     centres, widths = np.array([[0, -2, 2, 1], [0, -2, 2, -1]]), np.array([3, 1, 1, 0.6])

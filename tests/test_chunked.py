@@ -210,7 +210,7 @@ def test_on_a_cluster_that_loses_a_worker(tmp_path, capsys):
         assert (
             main(["tucker", str(tmp_path / "x.zarr"), "--ranks", "4", "--scheduler", address]) == 0
         )
-    assert (calm.workers, upset.workers) == (2, 3)
+    assert (calm.restarts, upset.restarts) == (0, 1)
     assert calm.passes <= 10
     np.testing.assert_array_equal(tensor_of(upset.model), tensor_of(calm.model))
     assert calm.model.info.relative_error <= 1.00001 * polyad.cp(X, 4).info.relative_error

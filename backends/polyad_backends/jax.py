@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from polyad import CP, RESCAL, Info, Tucker
+from polyad import CP, PARAFAC2, RESCAL, Info, TensorTrain, Tucker
 from polyad.backend import Array, Autodiff, Backend, Compiler
 
 jax.tree_util.register_dataclass(Info)
-for _model in (CP, RESCAL, Tucker):
+for _model in (CP, PARAFAC2, RESCAL, TensorTrain, Tucker):
     jax.tree_util.register_pytree_node(_model, _model._flatten, _model._unflatten)
 
 

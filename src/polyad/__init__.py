@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from polyad import plot as plot
     from polyad import sklearn as sklearn
     from polyad.api.cp import cp
+    from polyad.api.parafac2 import parafac2
     from polyad.api.preprocess import Preprocessing, preprocess
     from polyad.api.rescal import rescal
+    from polyad.api.tensor_train import tensor_train
     from polyad.api.tucker import hosvd, tucker
     from polyad.backend import (
         Backend,
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
     from polyad.models.cp import CP
     from polyad.models.info import ConvergenceWarning, Info
     from polyad.models.loading import load
+    from polyad.models.parafac2 import PARAFAC2
     from polyad.models.rescal import RESCAL
+    from polyad.models.tensor_train import TensorTrain
     from polyad.models.tucker import Tucker
     from polyad.pages.report import report
     from polyad.selection.comparison import compare
@@ -40,8 +44,10 @@ __version__ = "0.1.0"
 _MODULES = ("algebra", "diagnostics", "nn", "plot", "sklearn")
 _HOMES = {
     "api.cp": ["cp"],
+    "api.parafac2": ["parafac2"],
     "api.preprocess": ["Preprocessing", "preprocess"],
     "api.rescal": ["rescal"],
+    "api.tensor_train": ["tensor_train"],
     "api.tucker": ["hosvd", "tucker"],
     "backend": [
         "Backend",
@@ -56,7 +62,9 @@ _HOMES = {
     "models.cp": ["CP"],
     "models.info": ["ConvergenceWarning", "Info"],
     "models.loading": ["load"],
+    "models.parafac2": ["PARAFAC2"],
     "models.rescal": ["RESCAL"],
+    "models.tensor_train": ["TensorTrain"],
     "models.tucker": ["Tucker"],
     "pages.report": ["report"],
     "selection.comparison": ["compare"],
@@ -67,6 +75,7 @@ _HOMES = {
 __all__ = [
     "CP",
     "L1",
+    "PARAFAC2",
     "RESCAL",
     "Backend",
     "ConvergenceWarning",
@@ -75,6 +84,7 @@ __all__ = [
     "RankStudy",
     "Ridge",
     "Smooth",
+    "TensorTrain",
     "Tucker",
     "TuckerStudy",
     "algebra",
@@ -85,6 +95,7 @@ __all__ = [
     "get_backend",
     "hosvd",
     "load",
+    "parafac2",
     "preprocess",
     "read",
     "register_backend",
@@ -93,6 +104,7 @@ __all__ = [
     "select_rank",
     "select_tucker_ranks",
     "set_backend",
+    "tensor_train",
     "tucker",
     "use_backend",
 ]

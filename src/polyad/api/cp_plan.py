@@ -12,7 +12,7 @@ from polyad.backend import Array, compiled
 from polyad.data import Weighted
 from polyad.inputs import options
 from polyad.inputs.arrays import without_gradient
-from polyad.inputs.constraints import by_mode, check_orthogonal, in_units
+from polyad.inputs.constraints import Modes, by_mode, check_orthogonal, in_units
 from polyad.inputs.memory import check_memory
 from polyad.inputs.models import cp_parts, named_start
 from polyad.inputs.opening import opened
@@ -55,9 +55,11 @@ def planned(
     progress: bool | None = None,
 ) -> Iterator[Plan]:
     """Check `cp`'s options against the data."""
-    usual = CHUNKED_TOL if tensor.kind == "chunked" else TOL
+    usual = (
+        max(CHUNKED_TOL, 100 * precision(tensor.data.like).eps) if tensor.kind == "chunked" else TOL
+    )
     tol, max_iter = usual if tol is None else tol, MAX_ITER if max_iter is None else max_iter
-    modes, count = by_mode(tensor, constraints, fixed), options.start_count(starts)
+    modes, count = by_mode(Modes.of(tensor), constraints, fixed), options.start_count(starts)
     with options.loop_settings("CP", tensor.data, tol, max_iter, progress) as settings:
         tensor.warn_of_empty_slices(Constraints(modes).free_modes)
         yield Plan(modes, init, count, options.generator(seed), settings)

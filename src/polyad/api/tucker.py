@@ -10,7 +10,7 @@ import numpy as np
 from polyad.backend import Array, compiled, is_traced, map_arrays, untraced
 from polyad.data import Complete, Dense
 from polyad.inputs import options
-from polyad.inputs.constraints import by_mode
+from polyad.inputs.constraints import Modes, by_mode
 from polyad.inputs.losses import GAUSSIAN, loss_name
 from polyad.inputs.memory import check_memory
 from polyad.inputs.models import factor_rows, named_start
@@ -210,9 +210,8 @@ def tucker(
 def _constraints(
     tensor: Tensor, constraints: Any, fixed: Any, ranks: Sequence[int | None]
 ) -> tuple[Constraint, ...]:
-    modes = by_mode(
-        tensor, constraints, fixed, [mode for mode, rank in enumerate(ranks) if not rank]
-    )
+    untouched = {mode: "left untouched" for mode, rank in enumerate(ranks) if not rank}
+    modes = by_mode(Modes.of(tensor), constraints, fixed, untouched)
     if any(mode.penalised for mode in modes):
         raise ValueError(
             "L1, Ridge and Smooth cannot be used with tucker: a factor could escape them by "

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from polyad.backend import Array, compiled, namespace
-from polyad.inputs.options import mode_indexes, real_number
+from polyad.inputs.options import mode_index, mode_indexes, real_number
 from polyad.inputs.tensor import Tensor, Units
 from polyad.kernels.arrays import precision
 from polyad.solvers.updates.constraint import FREE, Constraint, Constraints
@@ -43,21 +43,33 @@ class Smooth(Penalty):
     """`strength` × the sum of squared differences between neighbours. It has no units."""
 
 
+class Modes(NamedTuple):
+    """What constraints are checked against."""
+
+    order: int
+    names: tuple[Any, ...]
+    is_complex: bool
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Modes":
+        """Those of a tensor."""
+        return cls(len(tensor.data.shape), tensor.names, precision(tensor.data.like).is_complex)
+
+
 def by_mode(
-    tensor: Tensor, constraints: Any, fixed: Any, untouched: list[int] | None = None
+    modes: Modes, constraints: Any, fixed: Any, exempt: Mapping[int, str] | None = None
 ) -> tuple[Constraint, ...]:
-    """What is asked of each mode. A request for all modes skips fixed and untouched ones."""
-    order = len(tensor.data.shape)
-    held = mode_indexes(fixed, order, "fixed mode", tensor.names)
-    skipped = held | set(untouched or ())
+    """What is asked of each mode. A request for all modes skips fixed and `exempt` ones."""
+    order = modes.order
+    held = mode_indexes(fixed, order, "fixed mode", modes.names)
+    skipped = dict(exempt or {}) | dict.fromkeys(held, "fixed")
     requests: dict[int, list[Any]] = {mode: [] for mode in range(order)}
     if not isinstance(constraints, Mapping):
         constraints = {mode: constraints for mode in range(order) if mode not in skipped}
     for key, request in constraints.items():
-        mode = tensor.mode(key, "constrained mode")
+        mode = mode_index(key, order, "constrained mode", modes.names)
         if mode in skipped and request:
-            state = "fixed" if mode in held else "left untouched"
-            raise ValueError(f"Mode {key!r} is {state}, so it cannot also be {request!r}.")
+            raise ValueError(f"Mode {key!r} is {skipped[mode]}, so it cannot also be {request!r}.")
         several = isinstance(request, list | tuple | set)
         if several and any(item is None for item in request):
             raise ValueError(
@@ -66,7 +78,7 @@ def by_mode(
             )
         requests[mode] += request if several else [request]
     return tuple(
-        Constraint(fixed=True) if mode in held else _combined(requests[mode], tensor, mode)
+        Constraint(fixed=True) if mode in held else _combined(requests[mode], modes, mode)
         for mode in range(order)
     )
 
@@ -87,7 +99,7 @@ def _penalty_units(energy: Array, units: Units) -> Array:
     )
 
 
-def _combined(requests: list[Any], tensor: Tensor, mode: int) -> Constraint:
+def _combined(requests: list[Any], modes: Modes, mode: int) -> Constraint:
     asked: dict[str, Any] = {}
     for request in requests:
         if isinstance(request, L1 | Ridge | Smooth):
@@ -101,7 +113,7 @@ def _combined(requests: list[Any], tensor: Tensor, mode: int) -> Constraint:
                 "polyad.L1(s), polyad.Ridge(s) or polyad.Smooth(s)."
             )
     asked = {name: value for name, value in asked.items() if value}
-    where = f"mode {tensor.names[mode] if tensor.names else mode!r}"
+    where = f"mode {modes.names[mode] if modes.names else mode!r}"
     for (first, second), reason in _CLASHES.items():
         if first in asked and second in asked:
             raise ValueError(
@@ -110,7 +122,7 @@ def _combined(requests: list[Any], tensor: Tensor, mode: int) -> Constraint:
     if {"unimodal", "l1"} <= set(asked) and "nonnegative" not in asked:
         raise ValueError(f"unimodal and L1 can be combined on {where} only with nonnegative.")
     real_only = set(asked) - {"orthogonal", "ridge", "smooth"}
-    if real_only and precision(tensor.data.like).is_complex:
+    if real_only and modes.is_complex:
         raise ValueError(f"{_spelt(min(real_only))} on {where} needs real data, but x is complex.")
     return FREE._replace(**asked | ({"nonnegative": True} if "simplex" in asked else {}))
 

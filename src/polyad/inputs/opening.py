@@ -40,11 +40,12 @@ def opened(
     beside: Array | None = None,
     differentiable: bool = False,
     any_kind: bool = False,
+    who: str = "This function",
 ) -> Iterator[Tensor]:
     """Check and place `x`, and compute at its full precision within the block.
 
     `labels` are those of a bare `x`. Host data goes `beside` an array if one is given. Without
-    `any_kind`, sparse and chunked data is refused.
+    `any_kind`, sparse and chunked data is refused in the name of `who`.
     """
     batch_dims = whole_number(batch_dims, "batch_dims", minimum=0)
     x, own = aligned(x, None, "x")
@@ -60,7 +61,7 @@ def opened(
     if stored or is_chunked:
         kind = "sparse" if stored else "chunked"
         if not any_kind:
-            raise needs_dense("This function", kind)
+            raise needs_dense(who, kind)
         _check_shape(tuple(x.shape), 0)
         given = {"batch_dims": batch_dims or None, "cell_weights": weights}
         for name, value in (given | ({"mask": mask} if stored else {})).items():

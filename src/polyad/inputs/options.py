@@ -111,6 +111,24 @@ def tucker_ranks(
     return checked
 
 
+def train_size(ranks: Any, max_error: Any, order: int) -> tuple[int, ...] | float:
+    """The inner ranks of a tensor train, or else the bound on its error."""
+    if (ranks is None) == (max_error is None):
+        raise TypeError("Give either ranks, such as (5, 5), or max_error, such as 0.05.")
+    if ranks is None:
+        return error_bound(max_error)
+    if isinstance(ranks, str) or np.ndim(np.array(ranks, dtype=object)) == 0:
+        ranks = [ranks] * (order - 1)
+    checked = tuple(whole_number(rank, "Each of ranks") for rank in ranks)
+    if len(checked) == order + 1 and checked[0] == checked[-1] == 1:  # as TensorLy lists them
+        return checked[1:-1]
+    if len(checked) != order - 1:
+        raise ValueError(
+            f"ranks has {len(checked)} entries, but {order} modes have {order - 1} bonds."
+        )
+    return checked
+
+
 def rank_list(ranks: Any) -> list[int]:
     """Distinct ranks in rising order."""
     if isinstance(ranks, str) or not hasattr(ranks, "__iter__"):

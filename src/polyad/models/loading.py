@@ -14,12 +14,16 @@ from polyad.inputs.paths import PathLike
 from polyad.models import stored_labels
 from polyad.models.cp import CP
 from polyad.models.info import Info
+from polyad.models.parafac2 import PARAFAC2
 from polyad.models.rescal import RESCAL
 from polyad.models.saving import FORMAT
+from polyad.models.tensor_train import TensorTrain
 from polyad.models.tucker import Tucker
 from polyad.solvers.updates.constraint import Constraint
 
-_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (CP, RESCAL, Tucker)}
+_KINDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (CP, PARAFAC2, RESCAL, TensorTrain, Tucker)
+}
 _DAMAGE = (
     ArithmeticError,
     AttributeError,
@@ -75,6 +79,6 @@ def _model(archive: Any) -> Any:
         loss=loss_name(description["loss"]),
         chunks=description["chunks"] and tuple(map(tuple, description["chunks"])),
     )
-    if labels and tuple(map(len, model.labels.indexes)) != model.shape:
+    if labels and tuple(map(len, model.labels.indexes)) != model._label_counts():
         raise ValueError("its labels do not match its arrays")
     return model

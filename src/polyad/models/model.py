@@ -58,18 +58,6 @@ class Model(ABC):
         """The shape of the tensor that is modelled, with any batch axes."""
 
     @abstractmethod
-    def _whole(self) -> Array:
-        """The tensor, in one array."""
-
-    @abstractmethod
-    def _part(self, cuts: tuple[slice, ...]) -> "Model":
-        """The model of a block of the tensor."""
-
-    @abstractmethod
-    def _at(self, indices: tuple[Array, ...]) -> Array:
-        """The values at cells that are given by an index ``(cells,)`` for each mode."""
-
-    @abstractmethod
     def _size(self) -> str:
         """The rank or ranks, for `repr`."""
 
@@ -119,7 +107,7 @@ class Model(ABC):
         """Each factor as a DataFrame, under the name of its mode or else ``"mode 0"`` and so on."""
         if self.batch_shape:
             raise ValueError("tables() needs the model of one tensor, not of a batch.")
-        labels = self.labels or Labels.numbered(self.shape)
+        labels = self._axis_labels()
         return {
             str(labels.names[mode]): labels.frame(mode, read(factor))
             for mode, factor in enumerate(self.loadings())
@@ -160,10 +148,11 @@ class Model(ABC):
 
     def labelled(self) -> tuple[Any, Any]:
         """The weights or core in NumPy, and each factor as a DataFrame indexed by its mode."""
-        head, factors = self.to("numpy")
-        if self.labels is None or len(self.shape) != len(factors):
+        if self.labels is None or self.batch_shape:
             raise ValueError("labelled() needs a model of one xarray or pandas tensor.")
-        return head, [None if f is None else self.labels.frame(m, f) for m, f in enumerate(factors)]
+        tables = self.tables()
+        head = next(map(read, self._other_arrays().values()), None)
+        return head, [tables.get(str(name)) for name in self.names]
 
     def __iter__(self) -> Iterator[Any]:
         parts = (getattr(self, name) for name in self._parts)
@@ -227,6 +216,29 @@ class Model(ABC):
     def _with(self, **changes: Any) -> Self:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return self._of(**fields | changes)
+
+    def _plain(self) -> "Model":
+        """The same tensor as a CP or a Tucker model."""
+        return self
+
+    def _whole(self) -> Array:
+        """The tensor, in one array."""
+        return self._plain()._whole()
+
+    def _part(self, cuts: tuple[slice, ...]) -> "Model":
+        """The model of a block of the tensor."""
+        return self._plain()._part(cuts)
+
+    def _at(self, indices: tuple[Array, ...]) -> Array:
+        """The values at cells that are given by an index ``(cells,)`` for each mode."""
+        return self._plain()._at(indices)
+
+    def _axis_labels(self) -> Labels:
+        """Those of the rows of each of `loadings`, made up if the data had none."""
+        return self.labels or Labels.numbered(self.shape)
+
+    def _label_counts(self) -> tuple[int, ...]:
+        return self.shape
 
     def _other_arrays(self) -> dict[str, Array]:
         """By name, the arrays that are not among `loadings`."""

@@ -62,14 +62,8 @@ class RESCAL(Model):
         relations, (entities, _, _) = self.to_tucker().labelled()
         return relations, entities
 
-    def _whole(self) -> Array:
-        return self.to_tucker()._whole()
-
-    def _part(self, cuts: tuple[slice, ...]) -> Tucker:
-        return self.to_tucker()._part(cuts)
-
-    def _at(self, indices: tuple[Array, ...]) -> Array:
-        return self.to_tucker()._at(indices)
+    def _plain(self) -> Tucker:
+        return self.to_tucker()
 
     def _size(self) -> str:
         return f"rank={self.rank}"

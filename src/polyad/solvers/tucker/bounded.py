@@ -5,6 +5,8 @@ core then shows the exact error of every smaller choice of ranks, and the cheape
 """
 
 import math
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,19 +17,34 @@ from polyad.kernels.arrays import precision, product, section, total
 from polyad.kernels.svd import Spectrum
 from polyad.solvers.tucker.hosvd import Projection, corner, mode_order, relative_error
 
+T = TypeVar("T")
+
 
 def truncate_within(data: Dense, max_error: float) -> Projection:
     """A projection whose measured relative error is at most `max_error`."""
-    eps = precision(data.energy).eps
-    bound = max_error**2 * (1 - eps**0.5)
-    spare = bound if data.lost is None else max(bound - read(data.relative(data.lost)).max(), 0.0)
-    for allowed in spare * (1 - eps**0.5), spare / 2, 0.0:  # rounding seldom spoils the first
-        model = _truncate(data, allowed)
-        error = read(relative_error(data, model)).max()
+    lost = 0.0 if data.lost is None else read(data.relative(data.lost)).max()
+
+    def attempt(allowed: float) -> tuple[Projection, float]:
+        model = _truncate(data, max(allowed - lost, 0.0))
+        return model, read(relative_error(data, model)).max()
+
+    return within_bound(attempt, max_error, data.values)
+
+
+def within_bound(attempt: Callable[[float], tuple[T, float]], max_error: float, like: Array) -> T:
+    """The first result of ``attempt(allowed)`` whose squared error keeps the guarantee."""
+    limits = precision(like)
+    bound = max_error**2 * (1 - limits.eps**0.5)
+    for allowed in (
+        bound * (1 - limits.eps**0.5),
+        bound / 2,
+        0.0,
+    ):  # rounding seldom spoils the first
+        result, error = attempt(allowed)
         if error <= bound:
-            return model
+            return result
     raise ValueError(
-        f"max_error={max_error:g} is below the rounding error of {precision(data.values).host} "
+        f"max_error={max_error:g} is below the rounding error of {limits.host} "
         f"data, {math.sqrt(error):.1e} here. Raise it, or use double precision."
     )
 
@@ -38,7 +55,7 @@ def _truncate(data: Dense, allowed: float) -> Projection:
     bases: list[Array | None] = [None] * order
     left = np.full(data.energy.shape, allowed, np.finfo(precision(data.energy).host).dtype)
     for mode in mode_order(data.shape, data.shape):
-        vectors, tails = _spectrum(data, mode, fine=share < 1e3 * precision(data.energy).eps)
+        vectors, tails = mode_spectrum(data, mode, fine=share < 1e3 * precision(data.energy).eps)
         tails = np.pad(read(tails), ((0, 0), (0, 1)))
         rank = max(1, int((tails > share).sum(axis=1).max()))
         left -= tails[:, rank]
@@ -49,7 +66,7 @@ def _truncate(data: Dense, allowed: float) -> Projection:
 
 
 @compiled
-def _spectrum(data: Dense, mode: int, fine: bool) -> Spectrum:
+def mode_spectrum(data: Dense, mode: int, fine: bool) -> Spectrum:
     """All of a mode's singular vectors, and the error of cutting them off before each."""
     size = data.shape[mode]
     rank = min(size, math.prod(data.shape) // size)

@@ -50,8 +50,7 @@ def step(data: Chunked, state: Search, count: int) -> tuple[Search, Report]:
         ]
         state = Search(model, tuple(map(_space, model.bases, (best for best, _, _ in ahead))))
         gains.append(xp.sum(report.gains, axis=1))
-    # A search over all modes at once gains several times what each mode's own step promises.
-    pace = 4 * data.relative(xp.abs(total(gain for _, _, gain in ahead)))
+    pace = data.relative(xp.abs(total(gain for _, _, gain in ahead)))
     return state, report._replace(pace=pace, gains=xp.stack(gains, axis=1))
 
 

@@ -1,0 +1,46 @@
+"""`polyad.tensor_train`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from polyad.backend import Array, backend_of, compiled, untraced
+from polyad.inputs import options
+from polyad.inputs.opening import opened
+from polyad.models.tensor_train import TensorTrain, train_for_user
+from polyad.solvers.tensor_train import truncated_train
+
+
+@untraced
+def tensor_train(
+    x: Any, ranks: int | Sequence[int] | None = None, *, max_error: float | None = None
+) -> TensorTrain:
+    """Decompose into a train of three-way cores, one for each mode. It does not iterate.
+
+    Its error is at most √(modes − 1) times that of the best train of the same ranks.
+
+    Parameters
+    ----------
+    x
+        A real or complex tensor with two or more modes, and no missing cell.
+    ranks
+        The rank of each bond between neighbouring modes, or one for all. A rank above what its
+        bond can use is lowered.
+    max_error
+        Instead of `ranks`: choose small ranks whose relative error is certain to be at most this.
+
+    Examples
+    --------
+    >>> x = np.arange(4**5).reshape([4] * 5)
+    >>> polyad.tensor_train(x, max_error=1e-9).ranks
+    (2, 2, 2, 2)
+    """
+    with opened(x, who="tensor_train") as tensor:
+        data = tensor.complete("tensor_train", "For missing cells, use polyad.cp or polyad.tucker.")
+        size = options.train_size(ranks, max_error, len(data.shape))
+        cores, error = truncated_train(_in_c_order(data), (), data.shape, data.energy, size)
+        return train_for_user(cores, error, tensor.units.scale)._with(labels=tensor.labels)
+
+
+@compiled
+def _in_c_order(data: Any) -> Array:
+    return backend_of(data.values).contiguous(data.in_mode_order())

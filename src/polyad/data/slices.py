@@ -1,0 +1,143 @@
+"""Matrices with the same columns and any rows, in groups of about one height."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from polyad.backend import Array, compiled, namespace
+from polyad.kernels.arrays import at_least, conj, precision, send, total
+from polyad.kernels.norm import squared_norm
+
+
+class Layout(NamedTuple):
+    """Where the rows of a stacked matrix go. Every array has a leading axis of length 1.
+
+    Attributes
+    ----------
+    rows
+        For each group, ``(1, slices, height)``: rows of the stack, or −1 for padding.
+    members
+        For each group, ``(1, slices)``: the numbers of its slices.
+    is_short
+        For each group, whether its slices have fewer rows than the rank.
+    slice_places, row_places
+        For each slice, and each row, its place among those of all groups; −1 for an unused row.
+    """
+
+    rows: tuple[Array, ...]
+    members: tuple[Array, ...]
+    is_short: tuple[bool, ...]
+    slice_places: Array
+    row_places: Array
+
+    @classmethod
+    def of(cls, heights: tuple[int, ...], used: np.ndarray, rank: int, like: Array) -> "Layout":
+        """Groups in which padding at most doubles a slice, or brings it up to the rank."""
+        edges = itertools.pairwise(itertools.accumulate(heights, initial=0))
+        own = [first + np.flatnonzero(used[first:last]) for first, last in edges]
+        counts = np.array(list(map(len, own)))
+        classes = np.where(counts < rank, -1, np.log2(counts.max() / counts).astype(int))
+        members = [np.flatnonzero(classes == each) for each in np.unique(classes)]
+        rows = [np.full((len(m), max(counts[m].max(), rank)), -1) for m in members]
+        for table, numbers in zip(rows, members, strict=True):
+            table[np.arange(table.shape[1]) < counts[numbers, None]] = np.concat(
+                [own[k] for k in numbers]
+            )
+        flat, row_places = np.concat([table.ravel() for table in rows]), np.full(len(used), -1)
+        row_places[flat[flat >= 0]] = np.flatnonzero(flat >= 0)
+
+        def placed(index: np.ndarray) -> Array:
+            return send(index.astype(np.int32)[None], like)
+
+        return cls(
+            tuple(map(placed, rows)),
+            tuple(map(placed, members)),
+            tuple(bool(counts[m[0]] < rank) for m in members),
+            placed(np.argsort(np.concat(members))),
+            placed(row_places),
+        )
+
+    def grouped(self, stack: Array) -> tuple[Array, ...]:
+        """``(1, rows, columns)`` as ``(1, slices, height, columns)`` for each group."""
+        return tuple(_taken(stack, rows) for rows in self.rows)
+
+    def stacked(self, groups: list[Array]) -> Array:
+        """The way back from `grouped`, with zeros in rows that are not used."""
+        xp = namespace(groups[0])
+        flat = xp.concat([xp.reshape(g, (g.shape[0], -1, g.shape[3])) for g in groups], axis=1)
+        return _taken(flat, self.row_places)
+
+    def in_order(self, groups: list[Array]) -> Array:
+        """Arrays ``(starts, slices, ...)`` for each group as one, in the order of the slices."""
+        xp = namespace(groups[0])
+        if len(groups) == 1:
+            return groups[0]
+        return xp.take(xp.concat(groups, axis=1), self.slice_places[0, :], axis=1)
+
+    def by_group(self, array: Array) -> list[Array]:
+        """The way back from `in_order`."""
+        if len(self.members) == 1:
+            return [array]
+        return [namespace(array).take(array, own[0, :], axis=1) for own in self.members]
+
+
+class Slices(NamedTuple):
+    """The data of a PARAFAC2 fit.
+
+    Attributes
+    ----------
+    values
+        For each group, ``(1, slices, height, columns)``. Rows of padding are zero.
+    holes
+        For each group, True where a cell is missing, or None. The padding of a short slice is.
+    lost
+        The part of `energy` that compression has left out of `values`.
+    """
+
+    values: tuple[Array, ...]
+    holes: tuple[Array | None, ...]
+    layout: Layout
+    energy: Array
+    lost: Array
+
+    def relative(self, squares: Array) -> Array:
+        """Sums of squares as shares of ‖x‖²."""
+        return squares / (self.energy + precision(self.energy).tiny)
+
+
+@compiled
+def slices(stack: Array, seen: Array | None, layout: Layout, energy: Array) -> Slices:
+    """The slices of ``stack (1, rows, columns)``, with ones in `seen` for the observed cells."""
+    holes: list[Array | None] = []
+    masks = layout.rows if seen is None else layout.grouped(seen)
+    for rows, is_short, mask in zip(layout.rows, layout.is_short, masks, strict=True):
+        if seen is None:
+            holes.append((rows < 0)[..., None] if is_short else None)
+        else:
+            holes.append(mask == 0 if is_short else (mask == 0) & (rows >= 0)[..., None])
+    return Slices(layout.grouped(stack), tuple(holes), layout, energy, 0 * energy)
+
+
+@compiled
+def compressed(data: Slices, rank: int, basis: Array | None = None) -> Slices:
+    """Each tall, whole slice as its triangular factor, which is all that a fit sees of it.
+
+    With ``basis (1, width, columns)``, the columns are first projected on it.
+    """
+    xp, values, lost = namespace(data.energy), data.values, data.lost
+    if basis is not None:
+        values = tuple(group @ conj(basis).mT for group in values)
+        lost = at_least(data.energy - total(map(squared_norm, values)), 0.0)
+
+    def reduced(group: Array, holes: Array | None) -> Array:
+        height, columns = group.shape[2:]
+        return xp.linalg.qr(group)[1] if holes is None and height > columns >= rank else group
+
+    return data._replace(values=tuple(map(reduced, values, data.holes)), lost=lost)
+
+
+def _taken(array: Array, index: Array) -> Array:
+    xp, flat = namespace(array), namespace(array).reshape(index, (-1,))
+    rows = xp.where((flat >= 0)[:, None], xp.take(array, at_least(flat, 0), axis=1), 0.0)
+    return xp.reshape(rows, (array.shape[0], *index.shape[1:], array.shape[2]))

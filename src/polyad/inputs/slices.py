@@ -1,0 +1,160 @@
+"""Matrices with the same columns, as one stacked matrix."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyad.backend import Array, backend_of, is_array, namespace, read
+from polyad.data.slices import Layout
+from polyad.inputs import extras
+from polyad.inputs.arrays import as_floating, is_host_data, together
+from polyad.inputs.cells import as_boolean
+from polyad.inputs.chunked import is_chunked
+from polyad.inputs.labels import Labels, aligned, strip
+from polyad.inputs.memory import check_memory
+from polyad.inputs.opening import opened
+from polyad.inputs.sparse import stored_cells
+from polyad.inputs.tensor import Tensor, needs_dense
+
+
+class Stack(NamedTuple):
+    """The rows of all slices, one below the other. The rows' labels also name their slices."""
+
+    values: Any
+    heights: tuple[int, ...]
+    labels: Labels | None
+
+    def padded(self, fill: Any) -> np.ndarray:
+        """The slices as one NumPy array, with `fill` below the shorter ones."""
+        shape = len(self.heights), max(self.heights), self.values.shape[1]
+        check_memory(16.0 * math.prod(shape), f"The slices, padded to shape {shape},")
+        tensor = np.full(shape, fill, read(self.values[:1, :]).dtype)
+        tensor[np.arange(shape[1]) < np.array(self.heights)[:, None]] = read(self.values)
+        return tensor
+
+
+class Opened(NamedTuple):
+    """Slices, ready to fit."""
+
+    tensor: Tensor
+    heights: tuple[int, ...]
+    labels: Labels | None
+
+    def layout(self, rank: int) -> Layout:
+        """Groups for this rank. A row with no observed cell is left out."""
+        used = self.tensor.slice_cells(0) > 0
+        if not (counts := np.add.reduceat(used, np.cumsum((0, *self.heights[:-1])))).all():
+            raise ValueError(f"No cell of slice {counts.argmin()} is observed. Leave it out.")
+        return Layout.of(self.heights, used, rank, self.tensor.data.like)
+
+
+@contextmanager
+def opened_slices(
+    slices: Any, mask: Any = None, labels: Labels | None = None, beside: Array | None = None
+) -> Iterator[Opened]:
+    """Check and place `slices`. Their columns are matched to any `labels` of a model."""
+    stack = stacked(slices, "slices", labels)
+    mask = None if mask is None else stacked_mask(mask, stack)
+    with opened(stack.values, mask=mask, beside=beside) as tensor:
+        tensor.warn_of_empty_slices([1])
+        yield Opened(tensor, stack.heights, stack.labels)
+
+
+def stacked_mask(mask: Any, stack: Stack) -> Any:
+    """A mask for each slice, as booleans that are laid out like `stack`."""
+    values, heights, _ = stacked(mask, "mask", stack.labels)
+    if (heights, values.shape) != (stack.heights, stack.values.shape):
+        raise ValueError("mask must hold a matrix for each slice, of that slice's shape.")
+    return as_boolean(values)
+
+
+def stacked(slices: Any, name: str, like: Labels | None = None) -> Stack:
+    """A list or dict of matrices, or a tensor of three modes, as one matrix."""
+    if not isinstance(slices, list | tuple | Mapping):
+        return _of_tensor(slices, name, like)
+    if not len(slices):
+        raise ValueError(f"{name} is empty. Give a matrix for each slice.")
+    named = dict(slices) if isinstance(slices, Mapping) else dict(enumerate(slices))
+    matrices, rows = {}, []
+    for key, each in named.items():
+        values, own = strip(each)
+        _refuse_other_kinds(values)
+        values, what = as_floating(values, f"{name}[{key!r}]"), f"{name}[{key!r}]"
+        if values.ndim != 2 or 0 in values.shape:
+            raise ValueError(
+                f"{what} must be a matrix with cells, not of shape {tuple(values.shape)}."
+            )
+        like = like or (own and Labels(("slice", *own.names), (None, *own.indexes)))
+        if own and like:
+            values, own = _matched(values, own, like, what)
+        matrices[what] = values
+        rows.append(own.indexes[0] if own else range(values.shape[0]))
+        if values.shape[1] != (columns := next(iter(matrices.values())).shape[1]):
+            raise ValueError(
+                f"{what} has {values.shape[1]} columns, and the first slice has {columns}. Only the "
+                "rows may differ: transpose the slices if their columns do."
+            )
+    values, heights = _joined(matrices), tuple(map(len, rows))
+    if like is None and not isinstance(slices, Mapping):
+        return Stack(values, heights, None)
+    names = like.names if like else ("slice", "row", "column")
+    across = like.indexes[2] if like else extras.pandas().RangeIndex(values.shape[1])
+    return Stack(values, heights, slice_labels(names, list(named), rows, across))
+
+
+def slice_labels(names: tuple[Any, ...], slices: Any, rows: list[Any], columns: Any) -> Labels:
+    """Labels whose second axis lists every row of every slice."""
+    pd = extras.pandas()
+    slices, indexes = (
+        pd.Index(slices, name=names[0], tupleize_cols=False),
+        list(map(pd.Index, rows)),
+    )
+    both = slices.repeat(list(map(len, rows))), indexes[0].append(indexes[1:]).to_flat_index()
+    return Labels(names, (slices, pd.MultiIndex.from_arrays(both, names=names[:2]), columns))
+
+
+def _of_tensor(x: Any, name: str, like: Labels | None) -> Stack:
+    values, own = strip(x)
+    _refuse_other_kinds(values)
+    if own and like:
+        values, own = aligned(x, like, name, [0, 1])
+    values = as_floating(values, name)
+    if values.ndim != 3 or 0 in values.shape:
+        raise ValueError(
+            f"{name} must be a list of matrices or a tensor of three modes, not an array of shape "
+            f"{tuple(values.shape)}."
+        )
+    count, height, columns = values.shape
+    labels = own and slice_labels(
+        own.names, own.indexes[0], [own.indexes[1]] * count, own.indexes[2]
+    )
+    with backend_of(values).precision(values):
+        return Stack(namespace(values).reshape(values, (-1, columns)), (height,) * count, labels)
+
+
+def _refuse_other_kinds(values: Any) -> None:
+    if stored_cells(values) or (is_chunked(values) and not is_array(values)):
+        raise needs_dense("PARAFAC2", "sparse" if stored_cells(values) else "chunked")
+
+
+def _matched(values: Any, own: Labels, like: Labels, what: str) -> tuple[Any, Labels]:
+    """A slice with its modes and its columns in the order of `like`."""
+    if own.names == like.names[:0:-1]:
+        values, own = values.T, Labels(own.names[::-1], own.indexes[::-1])
+    columns, wanted = own.indexes[1], like.indexes[2]
+    if columns.equals(wanted):
+        return values, own
+    if not columns.is_unique or len(columns) != len(wanted) or not wanted.isin(columns).all():
+        raise ValueError(f"{what} has other column labels than the rest. Only the rows may differ.")
+    return values[:, columns.get_indexer(wanted)], own
+
+
+def _joined(matrices: dict[str, Any]) -> Any:
+    if all(map(is_host_data, matrices.values())):
+        return np.concat(list(matrices.values()))
+    arrays = together(matrices)
+    with backend_of(arrays[0]).precision(arrays[0]):
+        return namespace(arrays[0]).concat(arrays)

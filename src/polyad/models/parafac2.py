@@ -1,0 +1,153 @@
+"""The PARAFAC2 model."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyad.backend import Array, compiled, namespace, read
+from polyad.inputs.arrays import following, together
+from polyad.inputs.labels import Labels, by_entry
+from polyad.inputs.slices import Stack, slice_labels
+from polyad.kernels.arrays import send
+from polyad.models.cp import CP
+from polyad.models.model import Model
+from polyad.models.new_slices import slice_scores
+from polyad.models.tucker import Tucker
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PARAFAC2(Model):
+    """Slice k is ``projections[k] @ H @ diag(A[k] * weights) @ C.T``, for factors ``A, H, C``.
+
+    It unpacks as ``weights, factors, projections``, as in TensorLy. Its `shape` is that of the
+    slices padded with zeros to the tallest, which is what `to_tensor` gives.
+
+    Parameters
+    ----------
+    weights : array (rank,), or None for ones
+    factors : arrays (slices, rank), (rank, rank) and (columns, rank)
+    projections : sequence of arrays (rows, rank)
+        Their columns are orthonormal, or their rows where those are fewer.
+    """
+
+    weights: Array
+    factors: Sequence[Array]
+    projections: Sequence[Array]
+
+    _parts = ("weights", "factors", "projections")
+
+    def __post_init__(self) -> None:
+        weights, factors = CP(self.weights, self.factors)
+        named = {f"projections[{k}]": each for k, each in enumerate(self.projections)}
+        weights, *arrays = together(
+            {"weights": weights} | dict(zip("AHC", factors, strict=False)) | named
+        )
+        if len(factors) != 3 or weights.ndim != 1 or len(named) != factors[0].shape[0]:
+            raise ValueError(
+                "A PARAFAC2 model needs three factors, and a projection for each slice."
+            )
+        if any(tuple(each.shape[1:]) != tuple(factors[1].shape[:1]) for each in arrays[3:]):
+            raise ValueError("Each projection needs a column for each row of the second factor.")
+        vars(self).update(weights=weights, factors=tuple(arrays[:3]), projections=tuple(arrays[3:]))
+
+    @property
+    def rank(self) -> int:
+        """The number of components."""
+        return int(self.weights.shape[0])
+
+    @property
+    def heights(self) -> tuple[int, ...]:
+        """The number of rows of each slice."""
+        return tuple(each.shape[0] for each in self.projections)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The slices, the rows of the tallest, and the columns."""
+        return len(self.heights), max(self.heights), self.factors[2].shape[0]
+
+    @property
+    def n_parameters(self) -> int:
+        """The entries of the factors and the projections."""
+        return super().n_parameters - self.rank
+
+    @property
+    def compression_ratio(self) -> float:
+        """The slices' cells per parameter."""
+        return sum(self.heights) * self.shape[2] / self.n_parameters
+
+    @functools.cached_property
+    def profiles(self) -> list[Array]:
+        """For each slice, its components along its rows: ``projections[k] @ H``."""
+        with self._precision():
+            return list(split_rows(self.loadings()[1], self.heights))
+
+    def loadings(self) -> Sequence[Array]:
+        """The factor of the slices, all `profiles` one below the other, and that of the columns."""
+        with self._precision():
+            profiles = _stacked(tuple(self.projections), self.factors[1])
+        return self.factors[0], profiles, self.factors[2]
+
+    def to_slices(self) -> list[Array]:
+        """The matrices that the model stands for."""
+        with self._precision():
+            return list(split_rows(self.as_matrix()._whole(), self.heights))
+
+    def transform(self, new: Any, mode: Any = 0, *, mask: Any = None) -> Any:
+        """The scores of new slices, on the scale of ``factors[0] * weights``.
+
+        Each gets profiles of its own. Labelled slices give a DataFrame.
+        """
+        scores, _, labels = slice_scores(self, new, mode, mask)
+        return scores if labels is None else labels.frame(0, read(scores))
+
+    def residuals(self, new: Any, mode: Any = 0, *, mask: Any = None) -> Any:
+        """The norm, on its observed cells, of what `transform` leaves of each slice."""
+        _, norms, labels = slice_scores(self, new, mode, mask)
+        return norms if labels is None else by_entry(read(norms), labels, 0, "residual")
+
+    def as_matrix(self) -> CP:
+        """The CP model of the slices one below the other."""
+        with self._precision():
+            rows = _scaled(self.loadings()[1], self.factors[0], self.heights)
+        return CP._of(weights=self.weights, factors=(rows, self.factors[2]))
+
+    def _axis_labels(self) -> Labels:
+        count, _, columns = self.shape
+        numbered = Labels.numbered((count, 1, columns))
+        rows = list(map(range, self.heights))
+        return self.labels or slice_labels(numbered.names, range(count), rows, numbered.indexes[2])
+
+    def _label_counts(self) -> tuple[int, ...]:
+        return self.shape[0], sum(self.heights), self.shape[2]
+
+    def _plain(self) -> Tucker:
+        weights, (rows, columns) = self.as_matrix()
+        core = Stack(read(rows) * read(weights), self.heights, None).padded(0)
+        with self._precision():
+            return Tucker._of(
+                core=following(core, columns, "The model"), factors=(None, None, columns)
+            )
+
+    def _size(self) -> str:
+        return f"rank={self.rank}"
+
+
+@compiled
+def split_rows(stack: Array, heights: tuple[int, ...]) -> tuple[Array, ...]:
+    """A stacked matrix as its slices."""
+    edges = itertools.pairwise(itertools.accumulate(heights, initial=0))
+    return tuple(stack[first:last, :] for first, last in edges)
+
+
+@compiled
+def _stacked(projections: tuple[Array, ...], blueprint: Array) -> Array:
+    return namespace(blueprint).concat(projections) @ blueprint
+
+
+def _scaled(profiles: Array, scores: Array, heights: tuple[int, ...]) -> Array:
+    owners = send(np.repeat(np.arange(len(heights), dtype=np.int32), heights), scores)
+    return profiles * namespace(scores).take(scores, owners, axis=0)

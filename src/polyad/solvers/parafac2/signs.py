@@ -1,0 +1,58 @@
+"""Escaping the local optima in which a slice has one component the wrong way round."""
+
+from collections.abc import Callable
+
+from polyad.backend import Array, compiled, namespace, read
+from polyad.data.slices import Slices
+from polyad.kernels.arrays import conj, eye, precision, real
+from polyad.kernels.norm import row_norms
+from polyad.kernels.solve import row_gram, solve
+from polyad.solvers.cp.components import Factors
+from polyad.solvers.loop import Run
+from polyad.solvers.parafac2 import als
+from polyad.solvers.parafac2.als import Problem, State
+
+_ROUNDS = 6
+
+
+def with_better_signs(problem: Problem, run: Run, descend: Callable[[State], Run]) -> Run:
+    """The run of one start, after rounds of flipping and descending while they gain anything."""
+    data = problem.data
+    for number in range(_ROUNDS if problem.constraints.modes[0].may_flip else 0):
+        flipped, helps = _flipped(problem, run.state)
+        if not read(helps):
+            break
+        tries = [flipped, *([_signs_of_data(data, run.state)] if number % 2 == 0 else [])]
+        runs = (descend(als.begin(data, factors, run.state.point.fills)) for factors in tries)
+        run = min(runs, key=lambda each: read(each.state.loss)[0])
+    return run
+
+
+@compiled
+def _signs_of_data(data: Slices, state: State) -> Factors:
+    """Scores with the signs that each slice's own profiles have against the strongest one's."""
+    xp, (scores, blueprint, columns) = namespace(data.energy), state.point.factors
+    sizes = row_norms(scores) * row_norms(blueprint) * row_norms(columns)
+    strongest = xp.argmax(sizes[0, :, :], axis=0)
+    inverse = solve(row_gram(columns), conj(columns)).mT
+    products = [row_gram((group @ inverse).mT) for group in als.filled(data, state.point)]
+    leans = real(xp.take(data.layout.in_order(products), strongest, axis=3))[..., 0].mT
+    upright = row_norms(blueprint) * eye(scores.shape[1], scores) + 0 * blueprint
+    return xp.where(leans * real(scores) < 0, -scores, scores), upright, columns
+
+
+@compiled
+def _flipped(problem: Problem, state: State) -> tuple[Factors, Array]:
+    """Each slice with its best flip of one score, if any helps, and whether one does."""
+    data, (scores, *others) = problem.data, state.point.factors
+    xp, rank = namespace(scores), scores.shape[1]
+    signs = 1 - 2 * eye(rank + 1, scores)[:, 1:, None]  # the first flips none
+    targets = data.layout.by_group(als.blueprints((signs * scores, *others)))
+    misses = [
+        als.turns(group, target) @ target - group
+        for group, target in zip(als.filled(data, state.point), targets, strict=True)
+    ]
+    losses = data.layout.in_order([xp.sum(xp.abs(miss) ** 2, axis=(2, 3)) for miss in misses])
+    margin = 1e-4 * losses[:1, :] + precision(scores).eps * data.energy / losses.shape[1]
+    best = xp.argmin(xp.concat([losses[:1, :] - margin, losses[1:, :]]), axis=0)
+    return (xp.take(signs[..., 0], best, axis=0).mT * scores, *others), xp.any(best > 0)

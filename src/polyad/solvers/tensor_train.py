@@ -1,0 +1,108 @@
+"""TT-SVD and rounding (Oseledets 2011): truncating one bond after another.
+
+What the truncations cut off is mutually orthogonal, so their squared errors add up to the train's.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyad.backend import Array, backend_of, compiled, namespace, read
+from polyad.data import Dense
+from polyad.kernels.arrays import conj, eye, precision
+from polyad.kernels.norm import row_phases, squared_norm
+from polyad.kernels.svd import hidden_at_rank
+from polyad.solvers.outcome import true_errors
+from polyad.solvers.tucker.bounded import mode_spectrum, within_bound
+
+Cores = tuple[Array, ...]
+"""For each mode, ``(left rank, size, right rank)``."""
+
+
+def truncated_train(
+    first: Array, later: Cores, shape: tuple[int, ...], energy: Array, size: Sequence[int] | float
+) -> tuple[Cores, Array]:
+    """Cores of at most these inner ranks, or within this error, and their squared relative error.
+
+    The tensor is `first` alone, or `first` times the right-orthogonal cores `later`.
+    """
+    if not isinstance(size, float):
+        return _of_ranks(first, later, shape, energy, tuple(size))
+    return within_bound(lambda allowed: _within(first, later, shape, energy, allowed), size, first)
+
+
+@compiled
+def right_orthogonal(cores: Cores) -> Cores:
+    """The same train, with all its size in the first core."""
+    xp, result = namespace(cores[0]), list(cores)
+    for mode in reversed(range(1, len(cores))):
+        left, size, right = result[mode].shape
+        q, r = xp.linalg.qr(xp.reshape(result[mode], (left, size * right)).mT)
+        result[mode], result[mode - 1] = (
+            xp.reshape(q.mT, (-1, size, right)),
+            result[mode - 1] @ r.mT,
+        )
+    return tuple(result)
+
+
+@compiled
+def _of_ranks(
+    rest: Array, later: Cores, shape: tuple[int, ...], energy: Array, ranks: tuple[int, ...]
+) -> tuple[Cores, Array]:
+    cores: list[Array] = []
+    error = 0 * energy
+    for mode, limit in enumerate(ranks):
+        matrix = _unfolding(rest, cores[-1].shape[2] if cores else 1, shape[mode], energy)
+        rank, vectors = min(limit, *matrix.shape), None
+        if rank < matrix.shape[0]:
+            vectors = matrix.leading_vectors(0, rank, hidden_at_rank(rank)).vectors
+        core, rest, lost = _split(matrix, vectors, rank, shape[mode], later[mode : mode + 1])
+        cores, error = [*cores, core], error + lost
+    return (*cores, _last(rest, shape[-1])), error
+
+
+def _within(
+    rest: Array, later: Cores, shape: tuple[int, ...], energy: Array, allowed: float
+) -> tuple[tuple[Cores, Array], float]:
+    """Each bond may use an equal share of the error that the earlier ones have left."""
+    cores: list[Array] = []
+    error, eps = np.zeros(1), precision(energy).eps
+    for mode, size in enumerate(shape[:-1]):
+        share = (allowed - error[0]) / (len(shape) - 1 - mode)
+        matrix = _unfolding(rest, cores[-1].shape[2] if cores else 1, size, energy)
+        vectors, tails = mode_spectrum(matrix, 0, fine=bool(share < 1e3 * eps))
+        rank = max(1, int((read(tails) > max(share, 0)).sum()))
+        core, rest, lost = _split(matrix, vectors, rank, size, later[mode : mode + 1])
+        cores, error = [*cores, core], error + read(lost)
+    # Multiplying the cores out rounds too.
+    return ((*cores, _last(rest, shape[-1])), error), (error[0] ** 0.5 + 3 * len(shape) * eps) ** 2
+
+
+@compiled
+def _unfolding(rest: Array, left: int, size: int, energy: Array) -> Dense:
+    return Dense(namespace(rest).reshape(rest, (1, left * size, -1)), (0, 1), energy)
+
+
+@compiled
+def _split(
+    matrix: Dense, vectors: Array | None, rank: int, size: int, following: Cores
+) -> tuple[Array, Array, Array]:
+    """A core, what is left for the later modes, and the share of the energy that is cut off."""
+    xp, rest, lost = namespace(matrix.values), matrix.values, 0 * matrix.energy
+    if vectors is None:  # nothing is cut, so any basis will do
+        rows = xp.astype(eye(rank, rest), rest.dtype)[None, ...]
+    else:
+        rows = vectors[:, :rank, :]
+        rows = rows / row_phases(rows)
+        rest = conj(rows) @ matrix.values
+        estimate = matrix.relative(squared_norm(matrix.values) - squared_norm(rest))
+        lost = true_errors(matrix, estimate, 1.0, lambda: matrix.residual(None, [rows, rest]))
+    core = backend_of(rows).contiguous(xp.reshape(rows.mT, (-1, size, rank)))
+    for each in following:
+        rest = rest @ xp.reshape(each, (each.shape[0], -1))
+    return core, rest, lost
+
+
+@compiled
+def _last(rest: Array, size: int) -> Array:
+    return namespace(rest).reshape(rest, (-1, size, 1)) * 1  # or it could be the user's own array
