@@ -1,5 +1,6 @@
 """The commands."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,9 +71,39 @@ def tucker(
 
 @app.command()
 @grouped
+def parafac2(data: Input, rank: Rank, outputs: Outputs, fit: Fit, run: Run) -> None:
+    """Fit PARAFAC2, for samples whose rows shift or differ in number.
+
+    Example: polyad parafac2 chromatograms --rank 3 --nonnegative --report report.html
+    """
+    asked: dict[str, Any] = fit.keywords() | {"progress": run.progress}
+    work.fit(lambda x: polyad.parafac2(x, rank, **asked), data, outputs, run, ragged=True)
+
+
+@app.command()
+@grouped
+def tensor_train(
+    data: Input,
+    ranks: Annotated[str | None, Option(metavar="5,5,5", help="The rank of each bond.")] = None,
+    max_error: MaxError = None,
+    *,
+    outputs: Outputs,
+    run: Run,
+) -> None:
+    """Decompose into a tensor train, of given ranks or within an error.
+
+    Example: polyad tensor-train field.npy --max-error 0.01 --out model.npz
+    """
+    asked = _ranks_or_error(ranks, max_error)
+    work.fit(lambda x: polyad.tensor_train(x, **asked), data, outputs, run, chunked=False)
+
+
+@app.command()
+@grouped
 def select(
     data: Input,
     ranks: Annotated[str, Option(help="The ranks to try, such as 1-6 or 2,4,8.")] = "1-5",
+    model: Annotated[str, Option(help="cp or parafac2.")] = "cp",
     held_out: Annotated[bool, Option("--held-out", help="Also cross-validate.")] = False,
     split_half: Annotated[
         bool, Option("--split-half", help="Also compare halves of the samples.")
@@ -82,13 +113,14 @@ def select(
     fit: Fit,
     run: Run,
 ) -> None:
-    """Recommend a CP rank, and say why.
+    """Recommend a rank, and say why.
 
     Example: polyad select eem_folder --ranks 1-6 --nonnegative --report report.html
     """
-    asked = {"ranks": rank_range(ranks), "held_out": held_out, "split_half": split_half}
-    asked |= fit.keywords()
-    work.fit(lambda x: polyad.select_rank(x, **asked, progress=run.progress), data, outputs, run)  # type: ignore[arg-type]
+    asked = fit.keywords()
+    asked.update(held_out=held_out, split_half=split_half, model=model)
+    select = functools.partial(polyad.select_rank, ranks=rank_range(ranks), progress=run.progress)
+    work.fit(lambda x: select(x, **asked), data, outputs, run, ragged=model == "parafac2")
 
 
 @app.command()

@@ -14,7 +14,9 @@ from polyad.inputs import extras
 from polyad.inputs.paths import EXPORTS, TABLES, check_ending, writable
 
 
-def fit(solve: Callable[[Any], Any], data: Input, outputs: Outputs, run: Run) -> None:
+def fit(
+    solve: Callable[[Any], Any], data: Input, outputs: Outputs, run: Run, **reading: Any
+) -> None:
     """Read the data, make a model or a study of it, and write and print that."""
     _check_targets(vars(outputs).values(), [data.file])
     if outputs.export:
@@ -22,7 +24,7 @@ def fit(solve: Callable[[Any], Any], data: Input, outputs: Outputs, run: Run) ->
     for module in ("jinja2", "matplotlib") if outputs.report else ():
         extras.need(module, "cli")
     with _computing(run):
-        x = _read(data, run)
+        x = _read(data, run, **reading)
         _stage(run, "Fitting")
         result = solve(x)
         model = getattr(result, "model", result)
@@ -49,7 +51,7 @@ def transform(saved: Path, data: Input, mode: Any, out: Path | None, run: Run) -
         model = polyad.load(saved)
         if not hasattr(model, "transform"):
             raise ValueError(f"{saved} holds a {type(model).__name__} model, which has no scores.")
-        table = _scores(model, _read(data, run), mode)
+        table = _scores(model, _read(data, run, ragged=hasattr(model, "projections")), mode)
     if out:
         write_tables({str(table.index.name): table}, out)
     if run.json:
@@ -66,7 +68,10 @@ def _scores(model: Any, x: Any, mode: Any) -> Any:
     from polyad.backend import is_array, read
     from polyad.inputs.options import mode_index
 
-    pd, mode = extras.pandas(), mode_index(mode, len(model.shape), names=model.names or x.dims)
+    pd, mode = (
+        extras.pandas(),
+        mode_index(mode, len(model.shape), names=model.names or getattr(x, "dims", ())),
+    )
     scores, residuals = model.transform(x, mode), model.residuals(x, mode)
     if is_array(scores):  # a core for each sample
         cores = np.moveaxis(read(scores), mode, 0)
@@ -83,13 +88,13 @@ def _computing(run: Run) -> Iterator[None]:
         yield
 
 
-def _read(data: Input, run: Run) -> Any:
+def _read(data: Input, run: Run, **reading: Any) -> Any:
     _stage(run, f"Reading {data.file}")
     options = {name: value for name, value in vars(data).items() if name != "file"}
     options["modes"] = data.modes and [name.strip() for name in data.modes.split(",")]
-    if run.scheduler and data.chunked is None:
-        options["chunked"] = True
-    return polyad.read(data.file, **options)
+    if data.chunked is None:  # PARAFAC2 needs its slices in memory
+        options["chunked"] = False if reading.get("ragged") else bool(run.scheduler) or None
+    return polyad.read(data.file, **options | reading)
 
 
 def _check_targets(targets: Iterable[Path | None], inputs: list[Path]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad.backend import Array, compiled, namespace
-from polyad.kernels.arrays import at_least, conj, precision, send, total
+from polyad.kernels.arrays import at_least, conj, eye, precision, send, total
 from polyad.kernels.norm import squared_norm
 
 
@@ -120,10 +120,11 @@ def slices(stack: Array, seen: Array | None, layout: Layout, energy: Array) -> S
 
 
 @compiled
-def compressed(data: Slices, rank: int, basis: Array | None = None) -> Slices:
+def compressed(data: Slices, rank: int, basis: Array | None, is_noisy: bool) -> Slices:
     """Each tall, whole slice as its triangular factor, which is all that a fit sees of it.
 
-    With ``basis (1, width, columns)``, the columns are first projected on it.
+    With ``basis (1, width, columns)``, the columns are first projected on it. If the error will
+    be far above rounding, the factor comes from the Gram matrix, which is several times quicker.
     """
     xp, values, lost = namespace(data.energy), data.values, data.lost
     if basis is not None:
@@ -132,12 +133,19 @@ def compressed(data: Slices, rank: int, basis: Array | None = None) -> Slices:
 
     def reduced(group: Array, holes: Array | None) -> Array:
         height, columns = group.shape[2:]
-        return xp.linalg.qr(group)[1] if holes is None and height > columns >= rank else group
+        if holes is not None or not height > columns >= rank:
+            return group
+        if not is_noisy or precision(group).eps > 1e-10:
+            return xp.linalg.qr(group)[1]
+        gram, limits = conj(group).mT @ group, precision(group)
+        shift = 4 * limits.eps * xp.linalg.matrix_norm(gram, keepdims=True) + limits.tiny
+        return conj(xp.linalg.cholesky(gram + columns**0.5 * shift * eye(columns, gram))).mT
 
     return data._replace(values=tuple(map(reduced, values, data.holes)), lost=lost)
 
 
 def _taken(array: Array, index: Array) -> Array:
     xp, flat = namespace(array), namespace(array).reshape(index, (-1,))
-    rows = xp.where((flat >= 0)[:, None], xp.take(array, at_least(flat, 0), axis=1), 0.0)
+    rows = xp.take(array, at_least(flat, 0), axis=1)
+    rows *= xp.astype(flat >= 0, array.dtype)[:, None]
     return xp.reshape(rows, (array.shape[0], *index.shape[1:], array.shape[2]))

@@ -14,7 +14,16 @@ from polyad.kernels.arrays import product
 from polyad.kernels.norm import unit_rows
 from polyad.kernels.products import unfolded
 from polyad.models.cp import CP
-from polyad.models.given import Fitted, as_cp, as_model, in_numpy, opened_for
+from polyad.models.given import (
+    Fitted,
+    as_components,
+    as_cp,
+    as_model,
+    in_numpy,
+    opened_as_cp,
+    opened_for,
+)
+from polyad.models.parafac2 import PARAFAC2
 
 
 def degeneracy(model: Any) -> float:
@@ -23,7 +32,7 @@ def degeneracy(model: Any) -> float:
     Below about −0.85, two components are cancelling each other, and neither means anything.
     With one component it is 1.
     """
-    return float(_congruences(Components.of(as_cp(model))).min())
+    return float(_congruences(Components.of(as_components(model))).min())
 
 
 def variation(model: Any, x: Any = None, *, mask: Any = None) -> np.ndarray:
@@ -32,14 +41,19 @@ def variation(model: Any, x: Any = None, *, mask: Any = None) -> np.ndarray:
     Components overlap, so the shares need not add up to 100. Against `x`, only its observed cells
     count.
     """
-    model = as_cp(model)
     if x is None:
-        components = Components.of(model)
+        components = Components.of(as_components(model))
         weights = components.weights / (components.weights.max() or 1)
         shares: np.ndarray = 100 * weights**2 / (weights @ _congruences(components) @ weights or 1)
         return shares
-    with opened_for(model, x, mask) as tensor:
-        return np.asarray(100 * in_numpy(_shares(tensor.data, Fitted.of(model, tensor).rows)))
+    with opened_as_cp(model, x, mask) as (plain, tensor):
+        shares = 100 * in_numpy(_shares(tensor.data, Fitted.of(plain, tensor).rows))
+        norm = tensor.norm()
+    if isinstance(model := as_model(model), PARAFAC2):  # whose projected slices are not all of x
+        cells = sum(model.heights) * model.shape[2]
+        with opened_for(model, x, mask) as tensor:
+            shares *= (norm / (tensor.norm() or 1)) ** 2 * tensor.cells() / cells
+    return np.asarray(shares)
 
 
 def resolve_signs(model: Any, x: Any, *, absorb: Any = 0, mask: Any = None) -> CP:

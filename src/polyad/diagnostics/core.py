@@ -20,7 +20,7 @@ from polyad.kernels.arrays import precision
 from polyad.kernels.norm import inner
 from polyad.kernels.products import mode_products, sum_of_outer_products
 from polyad.kernels.solve import conjugate_gradients
-from polyad.models.given import as_cp, in_numpy, opened_for
+from polyad.models.given import in_numpy, opened_as_cp
 
 _CG_STEPS = 60
 
@@ -58,8 +58,7 @@ def estimated_core(model: Any, x: Any, *, mask: Any = None, cell_weights: Any = 
     scaled. Where they do not determine the core, as when a mode is shorter than the rank, this is
     the solution nearest to the model's own.
     """
-    model = as_cp(model)
-    with opened_for(model, x, mask, cell_weights) as tensor:
+    with opened_as_cp(model, x, mask, cell_weights) as (model, tensor):
         return free_core(Components.of(model), tensor).core
 
 

@@ -10,7 +10,7 @@ from polyad.inputs.labels import matched_factors
 from polyad.inputs.options import mode_indexes
 from polyad.kernels.arrays import product
 from polyad.models.cp import CP
-from polyad.models.given import as_cp, in_numpy
+from polyad.models.given import as_components, as_cp, in_numpy
 from polyad.solvers.cp.components import normalised
 
 
@@ -77,8 +77,8 @@ def factor_match_score(
     >>> round(polyad.diagnostics.factor_match_score(a, b, consider_weights=False), 3)
     0.6
     """
-    a = as_cp(a, "a")
-    other, modes = _comparable(a, as_cp(b, "b"), skip_modes)
+    a = as_components(a, "a")
+    other, modes = _comparable(a, as_components(b, "b"), skip_modes)
     weighted = consider_weights and len(modes) == len(a.factors)
     return Components.of(a).paired(other, modes, weighted)[2]
 

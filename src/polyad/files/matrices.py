@@ -1,6 +1,7 @@
 """Labelled matrices, and folders that hold one for each sample."""
 
 import dataclasses
+import itertools
 import re
 from typing import Any, NamedTuple
 
@@ -37,16 +38,18 @@ def from_matrix(sheet: Sheet, source: Source) -> Any:
 
 def from_folder(source: Source) -> Any:
     """The matrices in a folder, stacked along a first mode that is labelled by their names."""
-    samples, matrices = matrices_in(source)
-    first = matrices[0]
-    for matrix in matrices[1:]:
-        for axis in 0, 1:
-            check_same_axis(matrix, first, axis)
+    samples, matrices = _matrices_in(source)
+    first, shared = matrices[0], [1] if source.ragged else [0, 1]
+    for matrix, axis in itertools.product(matrices[1:], shared):
+        _check_same_axis(matrix, first, axis)
+    if source.ragged:
+        pairs = zip(samples, matrices, strict=True)
+        return {sample: labelled(each.values, first.names, each.labels) for sample, each in pairs}
     values = np.stack([matrix.values for matrix in matrices])
     return labelled(values, ["sample", *first.names], [samples, *first.labels])
 
 
-def matrices_in(source: Source) -> tuple[Any, list[Matrix]]:
+def _matrices_in(source: Source) -> tuple[Any, list[Matrix]]:
     """The names of a folder's samples, in order, and their matrices."""
     paths = [
         path
@@ -70,14 +73,15 @@ def matrices_in(source: Source) -> tuple[Any, list[Matrix]]:
     return samples, matrices
 
 
-def check_same_axis(matrix: Matrix, first: Matrix, axis: int) -> None:
+def _check_same_axis(matrix: Matrix, first: Matrix, axis: int) -> None:
     """Refuse a matrix whose row or column labels are not those of the first."""
     for has, lacks in (matrix, first), (first, matrix):
         extra = ~has.labels[axis].isin(lacks.labels[axis])
         if extra.any():
             raise has.source.error(
                 f"it has a {('row', 'column')[axis]} labelled {has.labels[axis][extra][0]}, which "
-                f"{lacks.source.path.name} lacks. All samples need the same axes.",
+                f"{lacks.source.path.name} lacks. All samples need the same axes"
+                f"{'' if axis else ', unless they are read for PARAFAC2 with ragged=True'}.",
                 has.rows[axis][extra][0],
             )
 

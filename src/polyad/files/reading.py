@@ -27,6 +27,7 @@ def read(
     pattern: str = "*",
     absent: str | None = None,
     chunked: bool | None = None,
+    ragged: bool = False,
 ) -> Any:
     """A labelled tensor, as an xarray DataArray, from a file or a folder.
 
@@ -59,6 +60,8 @@ def read(
     chunked
         Whether to leave an array on disk, behind a Dask array. The default is to do so from
         512 MiB, for .npy, MATLAB 7.3, NetCDF, HDF5 and Zarr.
+    ragged
+        Let a folder's matrices differ in their rows, and give a dict of them for `parafac2`.
 
     Raises
     ------
@@ -82,11 +85,14 @@ def read(
         pattern,
         absent and options.one_of(absent, "absent", ("zero", "missing")),
         chunked,
+        ragged,
     )
     if not source.path.exists():
         raise FileNotFoundError(f"There is no file or folder {path}.")
     with explained(source):
         x = _reader(source)(source)
+    if isinstance(x, dict):
+        return {k: _with_modes(each, modes[1:], source) if modes else each for k, each in x.items()}
     if absent and not extras.is_instance(x.data, "sparse", "COO"):
         raise source.error("absent= is for long tables and .tns files, but this holds every cell.")
     return x if modes is None else _with_modes(x, modes, source)

@@ -29,6 +29,7 @@ class Source:
     pattern: str = "*"
     absent: str | None = None
     chunked: bool | None = None
+    ragged: bool = False
 
     def error(self, problem: str, row: int | None = None) -> ReadError:
         """An error that says where it is."""

@@ -94,8 +94,8 @@ def stacked(slices: Any, name: str, like: Labels | None = None) -> Stack:
         rows.append(own.indexes[0] if own else range(values.shape[0]))
         if values.shape[1] != (columns := next(iter(matrices.values())).shape[1]):
             raise ValueError(
-                f"{what} has {values.shape[1]} columns, and the first slice has {columns}. Only the "
-                "rows may differ: transpose the slices if their columns do."
+                f"{what} has {values.shape[1]} columns, and the first slice has {columns}. "
+                "Only the rows may differ: transpose the slices if their columns do."
             )
     values, heights = _joined(matrices), tuple(map(len, rows))
     if like is None and not isinstance(slices, Mapping):

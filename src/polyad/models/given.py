@@ -13,16 +13,19 @@ from polyad.inputs.labels import labels_of_factors, rearranged_with
 from polyad.inputs.layout import laid_out
 from polyad.inputs.models import beside, parts
 from polyad.inputs.opening import opened
+from polyad.inputs.slices import Stack, stacked, stacked_mask
 from polyad.inputs.tensor import Tensor, Units
 from polyad.models.cp import CP
 from polyad.models.model import Model
 from polyad.models.new_samples import check_not_odds
-from polyad.models.rescal import RESCAL
+from polyad.models.parafac2 import PARAFAC2
 from polyad.models.tucker import Tucker
 
 
 def as_model(model: Any, name: str = "model") -> Model:
     """One tensor's model, from ours, TensorLy's, TLViz's, pyttb's or a plain pair."""
+    if hasattr(model, "projections") or (isinstance(model, tuple | list) and len(model) == 3):
+        model = model if isinstance(model, Model) else PARAFAC2(*model)
     if not isinstance(model, Model):
         head, factors = parts(model, name)
         is_cp = head is None or as_floating(head, name).ndim == 1
@@ -41,6 +44,29 @@ def as_cp(model: Any, name: str = "model") -> CP:
     return model
 
 
+def as_components(model: Any, name: str = "model") -> CP:
+    """`as_cp`, where a PARAFAC2 model may stand in with its profiles one below the other."""
+    model = as_model(model, name)
+    if not isinstance(model, PARAFAC2):
+        return as_cp(model, name)
+    return CP._of(weights=model.weights, factors=tuple(model.loadings()), labels=model.labels)
+
+
+@contextmanager
+def opened_as_cp(
+    model: Any, x: Any, mask: Any = None, cell_weights: Any = None
+) -> Iterator[tuple[CP, Tensor]]:
+    """A CP model and its data. For PARAFAC2 those are its factors and its projected slices."""
+    model = as_model(model)
+    if isinstance(model, PARAFAC2):
+        if cell_weights is not None:
+            raise ValueError("cell_weights cannot be used with a PARAFAC2 model.")
+        x, mask = model._projected(_slices_for(model, x, mask)), None
+        model = CP._of(weights=model.weights, factors=model.factors)
+    with opened_for(model := as_cp(model), x, mask, cell_weights) as tensor:
+        yield model, tensor
+
+
 def in_numpy(array: Array) -> Array:
     """A model's array on the host, in double precision."""
     values: np.ndarray = read(array)
@@ -57,7 +83,7 @@ class Fitted(NamedTuple):
     @classmethod
     def of(cls, model: Model, tensor: Tensor) -> "Fitted":
         """`model` beside a tensor of its own shape."""
-        head, factors = model.to_tucker() if isinstance(model, RESCAL) else model
+        head, factors = model._plain()
         head, *columns = (
             None if part is None else beside(part, tensor, tuple(part.shape), "The model")
             for part in (head, *factors)
@@ -77,6 +103,9 @@ def opened_for(
 ) -> Iterator[Tensor]:
     """`x` as data that matches `model` cell for cell."""
     check_not_odds(model)
+    if isinstance(model, PARAFAC2):
+        x, mask = _slices_for(model, x, mask).padded(np.nan), None
+        model = model._plain()._with(labels=model._padded_labels())
     sizes = dict(getattr(x, "sizes", {}))
     for name, size in zip(model.names, model.shape, strict=False):
         if sizes.get(name, size) != size:  # matching would pass over entries without a word
@@ -91,6 +120,21 @@ def opened_for(
         if tensor.data.shape != model.shape:
             raise ValueError(f"x has shape {tensor.data.shape}, but the model has {model.shape}.")
         yield tensor
+
+
+def _slices_for(model: PARAFAC2, x: Any, mask: Any) -> Stack:
+    """`x` in NumPy, with NaN for missing cells, once it is known to match `model`."""
+    stack = stacked(x, "x", model.labels)
+    if (stack.heights, stack.values.shape[1]) != (model.heights, model.shape[2]):
+        raise ValueError("The slices of x do not have the shapes of the model's.")
+    if stack.labels and model.labels:
+        own, wanted = stack.labels.indexes[1], model.labels.indexes[1]
+        if not own.equals(wanted) and set(own) == set(wanted):
+            raise ValueError(
+                "x has the model's slices or rows in another order. Sort it as they were."
+            )
+    seen = True if mask is None else read(stacked_mask(mask, stack))
+    return stack._replace(values=np.where(seen, read(stack.values), np.nan))
 
 
 @compiled

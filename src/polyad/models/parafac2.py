@@ -94,7 +94,7 @@ class PARAFAC2(Model):
     def to_slices(self) -> list[Array]:
         """The matrices that the model stands for."""
         with self._precision():
-            return list(split_rows(self.as_matrix()._whole(), self.heights))
+            return list(split_rows(self._as_matrix()._whole(), self.heights))
 
     def transform(self, new: Any, mode: Any = 0, *, mask: Any = None) -> Any:
         """The scores of new slices, on the scale of ``factors[0] * weights``.
@@ -109,11 +109,35 @@ class PARAFAC2(Model):
         _, norms, labels = slice_scores(self, new, mode, mask)
         return norms if labels is None else by_entry(read(norms), labels, 0, "residual")
 
-    def as_matrix(self) -> CP:
+    def _as_matrix(self) -> CP:
         """The CP model of the slices one below the other."""
         with self._precision():
             rows = _scaled(self.loadings()[1], self.factors[0], self.heights)
         return CP._of(weights=self.weights, factors=(rows, self.factors[2]))
+
+    def _projected(self, stack: Stack) -> np.ndarray:
+        """``(slices, rank, columns)``: slices turned back, with the model's values for NaN."""
+        values = np.where(np.isnan(stack.values), read(self._as_matrix().to_tensor()), stack.values)
+        pairs = zip(self.projections, split_rows(values, self.heights), strict=True)
+        shared = [read(factor) for factor in self.factors]
+        models = shared[1] * (shared[0] * read(self.weights))[:, None, :] @ shared[2].T
+        # What a short slice has no rows to show is taken from the model too.
+        return np.stack(
+            [
+                own + (turn := read(p)).conj().T @ (rows - turn @ own)
+                for (p, rows), own in zip(pairs, models, strict=True)
+            ]
+        )
+
+    def _padded_labels(self) -> Labels | None:
+        """The labels of `to_tensor`. Rows are numbered, unless all slices have the same."""
+        if self.labels is None:
+            return None
+        (slices, both, columns), height = self.labels.indexes, self.shape[1]
+        rows = both.get_level_values(1)
+        is_shared = len(set(self.heights)) == 1 and rows[height:].equals(rows[:-height])
+        own = rows[:height] if is_shared else Labels.numbered([height]).indexes[0]
+        return Labels(self.labels.names, (slices, own, columns))
 
     def _axis_labels(self) -> Labels:
         count, _, columns = self.shape
@@ -125,7 +149,7 @@ class PARAFAC2(Model):
         return self.shape[0], sum(self.heights), self.shape[2]
 
     def _plain(self) -> Tucker:
-        weights, (rows, columns) = self.as_matrix()
+        weights, (rows, columns) = self._as_matrix()
         core = Stack(read(rows) * read(weights), self.heights, None).padded(0)
         with self._precision():
             return Tucker._of(

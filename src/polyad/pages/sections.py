@@ -14,6 +14,7 @@ from polyad.inputs.labels import strip
 from polyad.inputs.sparse import stored_cells
 from polyad.models.cp import CP
 from polyad.models.model import Model
+from polyad.models.parafac2 import PARAFAC2
 from polyad.models.tucker import Tucker
 from polyad.selection.rank import RankStudy
 from polyad.selection.tucker_ranks import TuckerStudy
@@ -70,12 +71,13 @@ def model_sections(model: Model, x: Any, mask: Any) -> Iterator[Section]:
         pictures.append(_picture("The loadings of each mode.", plot.components, model))
     if isinstance(model, Tucker):
         pictures.append(_picture("The first slices of the core.", plot.core_heatmap, model))
-    if isinstance(model, CP):
+    if isinstance(model, CP | PARAFAC2):
         pictures.append(_picture("Each component's share.", plot.variation, model, x, mask=mask))
         if x is not None and model.rank ** len(model.shape) <= 10**6:
             caption = "In a sound model, only the superdiagonal is far from zero."
             pictures.append(_picture(caption, plot.core_elements, model, x, mask=mask))
-    yield Section("Components", pictures)
+    if pictures:
+        yield Section("Components", pictures)
     if x is not None:
         yield from _fit_sections(model, x, mask)
 

@@ -1,5 +1,6 @@
 """Plots of a model's components."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,9 @@ from polyad import diagnostics
 from polyad.diagnostics.matching import matched
 from polyad.inputs.labels import Labels
 from polyad.inputs.options import mode_index, two_of
-from polyad.models.given import as_cp, as_model, in_numpy
+from polyad.models.given import as_components, as_model, in_numpy
 from polyad.models.model import Model
+from polyad.models.parafac2 import PARAFAC2
 from polyad.plot import canvas
 from polyad.plot.canvas import Axes, Figure, colour, plain, text
 
@@ -24,12 +26,15 @@ def components(model: Any, *, bands: diagnostics.Bands | None = None, ax: Any = 
     `bands` is the result of `diagnostics.bootstrap` or `diagnostics.jackknife`.
     """
     model = as_model(model)
-    labels, factors = _labels(model), _factors(model)
+    labels, factors = model._axis_labels(), _factors(model)
     figure, axes = canvas.panels(ax, len(factors))
     for each, (mode, factor) in zip(axes, factors.items(), strict=True):
         band = None if bands is None or bands.lower[mode] is None else (bands.lower, bands.upper)
         edges = band and np.stack([np.asarray(edge[mode]) for edge in band])
-        _draw(each, labels, mode, factor, edges)
+        if isinstance(model, PARAFAC2) and mode == 1:
+            _draw_profiles(each, labels, factor, model.heights)
+        else:
+            _draw(each, labels, mode, factor, edges)
     axes[0].set_ylabel("loading")
     widest = max(axes, key=lambda each: len(each.get_legend_handles_labels()[0]))
     if 1 < len((entries := widest.get_legend_handles_labels())[0]) <= 20:
@@ -45,8 +50,8 @@ def components(model: Any, *, bands: diagnostics.Bands | None = None, ax: Any = 
 
 def component_maps(model: Any, modes: Any = (-2, -1), *, ax: Any = None) -> Figure:
     """Each CP component as a map over two modes, such as emission against excitation."""
-    model = as_cp(model)
-    labels, order = _labels(model), len(model.shape)
+    model = as_components(model)
+    labels, order = model._axis_labels(), len(model.shape)
     down, across = (mode_index(m, order, names=model.names) for m in two_of(modes, "modes"))
     figure, axes = canvas.panels(ax, model.rank, size=(3.3, 2.8))
     rows, columns = in_numpy(model.factors[down]), in_numpy(model.factors[across])
@@ -65,12 +70,12 @@ def comparison(models: Any, *, skip_modes: Any = (), ax: Any = None) -> Figure:
     without regard to `skip_modes`, which are not shown.
     """
     named = models if isinstance(models, Mapping) else dict(enumerate(models))
-    named = {name: as_cp(model, f"The model {name!r}") for name, model in named.items()}
+    named = {name: as_components(model, f"The model {name!r}") for name, model in named.items()}
     if not named:
         raise ValueError("models is empty. Give one or more CP models.")
     reference = max(named.values(), key=lambda model: model.rank)
     matches = {name: matched(model, reference, skip_modes) for name, model in named.items()}
-    modes, labels = list(next(iter(matches.values()))[1]), _labels(reference)
+    modes, labels = list(next(iter(matches.values()))[1]), reference._axis_labels()
     figure, axes = canvas.panels(ax, reference.rank * len(modes), len(modes), (3.4, 1.9))
     grid = np.reshape(np.array(axes, dtype=object), (reference.rank, -1))
     for number, (name, (places, factors)) in enumerate(matches.items()):
@@ -100,7 +105,7 @@ def scatter(model: Any, mode: Any = 0, components: Any = (0, 1), *, ax: Any = No
     xs, ys = plain(factor[:, list(pair)]).T
     ax.scatter(xs, ys, s=18)
     named = np.argsort(-np.hypot(xs - xs.mean(), ys - ys.mean()))[:_MOST_NAMES]
-    index, name = _labels(model).axis(mode)
+    index, name = model._axis_labels().axis(mode)
     canvas.name_points(ax, xs[named], ys[named], index[named])
     ax.set(xlabel=f"component {pair[0]}", ylabel=f"component {pair[1]}", title=text(name))
     return figure
@@ -116,10 +121,6 @@ def variation(model: Any, x: Any = None, *, mask: Any = None, ax: Any = None) ->
     canvas.whole_ticks(ax.xaxis)
     ax.set(xlabel="component", ylabel=f"per cent of the {'model' if x is None else 'data'}")
     return figure
-
-
-def _labels(model: Model) -> Labels:
-    return model.labels or Labels.numbered(model.shape)
 
 
 def _factors(model: Model) -> dict[int, np.ndarray]:
@@ -142,6 +143,19 @@ def _draw(ax: Axes, labels: Labels, mode: int, factor: np.ndarray, edges: Any) -
         if edges is not None:
             band = edges[:, np.argsort(xs), component]
             ax.fill_between(np.sort(xs), *band, color=colour(component), alpha=0.25, linewidth=0)
+
+
+def _draw_profiles(ax: Axes, labels: Labels, stack: np.ndarray, heights: tuple[int, ...]) -> None:
+    """A line for each component in each slice, of at most `_MOST_NAMES` slices."""
+    rows, ends = labels.indexes[1].get_level_values(1), np.cumsum(heights)
+    codes, distinct = rows.factorize()
+    xs = canvas.positions(ax.xaxis, distinct, labels.names[1])[codes]
+    for k in range(0, len(heights), math.ceil(len(heights) / _MOST_NAMES)):
+        own = slice(ends[k] - heights[k], ends[k])
+        for component, values in enumerate(plain(stack[own]).T):
+            _line(
+                ax, xs[own], values, color=colour(component), alpha=max(len(heights) ** -0.4, 0.3)
+            )
 
 
 def _line(ax: Axes, xs: np.ndarray, values: np.ndarray, **style: Any) -> None:

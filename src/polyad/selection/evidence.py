@@ -15,6 +15,7 @@ from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
 from polyad.models.cp import CP
 from polyad.models.given import Fitted, in_numpy
+from polyad.models.parafac2 import PARAFAC2
 from polyad.solvers.cp.components import expanded
 from polyad.solvers.cp.descent import Field
 
@@ -58,27 +59,40 @@ class Evidence(NamedTuple):
         return self._replace(signal_to_noise=ratios[0], signal_to_white=ratios[1])
 
 
-def gather(model: CP, field: Field | None, tensor: Tensor, cells: int) -> Evidence:
-    """The evidence of a model, whose starts ended at `field`, on `cells` observed cells."""
+class Judged(NamedTuple):
+    """A model, in the forms that its evidence is taken from. For CP, the two forms are one."""
+
+    model: CP | PARAFAC2
+    field: Field | None
+    """Where its starts ended."""
+    fit: tuple[CP, Tensor]
+    """A CP model that has its residuals, and that model's data."""
+    structure: tuple[CP, Tensor]
+    """A CP model that has its core, and that model's data."""
+    freedom: int
+    """How many numbers it could choose."""
+
+
+def gather(judged: Judged, cells: int) -> Evidence:
+    """The evidence of a model on so many observed cells."""
+    model, field, (flat, tensor), (cube, projected), freedom = judged
     assert model.info is not None
-    components, order, loss = Components.of(model), len(model.shape), model.info.relative_error**2
-    fitted = Fitted.of(model, tensor)
+    fitted, loss = Fitted.of(flat, tensor), model.info.relative_error**2
     if tensor.units.weight_scale is not None:
         loss = fitted.error()
-    spare = cells - model.rank * (sum(model.shape) - order + 1)
-    noise = loss / spare if spare > 0 else math.inf
+    noise = loss / (cells - freedom) if cells > freedom else math.inf
     rounding = precision(tensor.data.energy).eps ** 1.3
     per_cent = interaction = math.nan
-    if model.rank**order <= _LARGEST_CORE:
-        core = free_core(components, tensor)
+    if model.rank ** len(cube.shape) <= _LARGEST_CORE:
+        core = free_core(Components.of(cube), projected)
         chance = noise * (core.freedom + 4 * math.sqrt(2 * core.freedom))  # a χ² tail
         per_cent, interaction = consistency(core.core), core.gain / (chance + rounding)
     return Evidence(
         model.rank,
         loss,
         noise,
-        noise * _reach(model.shape, [_peak(v, cells) for v in slice_variances(fitted, tensor)]),
-        loss < rounding and spare > 0,
+        noise * _reach(flat.shape, [_peak(v, cells) for v in slice_variances(fitted, tensor)]),
+        loss < rounding and cells > freedom,
         per_cent,
         interaction,
         degeneracy(model),

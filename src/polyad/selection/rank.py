@@ -2,32 +2,22 @@
 
 import functools
 import html
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from polyad.api.cp_plan import Plan, check_rank, fit_cp, opened_and_planned
-from polyad.data import Dense
-from polyad.diagnostics.validation import HELD_OUT, compare_halves, deal, held_out_error
 from polyad.inputs import extras, options
-from polyad.inputs.tensor import Tensor
-from polyad.kernels.arrays import precision
-from polyad.models.cp import CP
-from polyad.selection.evidence import Evidence, gather
+from polyad.selection.evidence import Evidence
 from polyad.selection.fronts import elbow
+from polyad.selection.surveys import survey_cp, survey_parafac2
 from polyad.selection.verdict import decide
-from polyad.solvers.cp.strategy import SURVEY_TOL, compress
-
-_FOLDS = 5
-_LARGE = 10**6  # cells
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RankStudy:
-    """CP models of several ranks, and the one to use.
+    """Models of several ranks, and the one to use.
 
     Attributes
     ----------
@@ -46,12 +36,12 @@ class RankStudy:
     rank: int
     is_clear: bool
     reasons: list[str]
-    models: dict[int, CP]
+    models: dict[int, Any]
     elbow: int
     _evidence: list[Evidence] = field(kw_only=True)
 
     @property
-    def model(self) -> CP:
+    def model(self) -> Any:
         """The model of the recommended rank."""
         return self.models[self.rank]
 
@@ -118,13 +108,14 @@ def select_rank(
     x: Any,
     ranks: Iterable[int] = range(1, 6),
     *,
+    model: str = "cp",
     starts: int = 5,
     held_out: bool = False,
     split_half: bool = False,
     mode: Any = 0,
     **cp: Any,
 ) -> RankStudy:
-    """Fit CP at several ranks, and recommend one.
+    """Fit CP or PARAFAC2 at several ranks, and recommend one.
 
     Parameters
     ----------
@@ -132,6 +123,8 @@ def select_rank(
         A tensor, as for `cp`. All ranks and starts share one compression of it.
     ranks
         The ranks to try. Include at least one more than you expect.
+    model
+        ``"cp"``, or ``"parafac2"`` for slices as `parafac2` takes them.
     starts
         How many starts to run at each rank.
     held_out
@@ -156,41 +149,15 @@ def select_rank(
     ranks = options.rank_list(ranks)
     if not isinstance(cp.get("init", ""), str):
         raise ValueError("select_rank tries several ranks, so init cannot be a model.")
-    with opened_and_planned(x, starts=starts, any_kind=True, **cp) as (tensor, plan):
-        mode = tensor.mode(mode)
-        if held_out or split_half:
-            tensor.in_memory("held_out or split_half")
-        is_large = isinstance(tensor.data, Dense) and math.prod(tensor.data.shape) > _LARGE
-        if (is_large or tensor.kind == "chunked") and plan.init == "auto" and cp.get("tol") is None:
-            plan = plan._replace(settings=plan.settings.changed(tol=SURVEY_TOL))
-        models, evidence = _survey(tensor, ranks, plan)
-        # Replicates only check a rank, so polyad chooses their effort.
-        plan = plan._replace(starts=None)
-        if held_out:
-            dealt = deal(tensor, _FOLDS, plan.rng)
-            rough = plan._replace(settings=plan.settings.changed(**HELD_OUT))
-            errors = (held_out_error(tensor, rank, rough, dealt) for rank in ranks)
-            evidence = [e._replace(held_out_error=next(errors)) for e in evidence]
-        if split_half:
-            scores = (compare_halves(tensor, rank, plan, mode, 1).score for rank in ranks)
-            evidence = [e._replace(split_half=next(scores)) for e in evidence]
-        rounding = precision(tensor.data.energy).eps ** 0.65
-    bend = ranks[elbow(np.array(ranks), _errors(evidence), rounding)[0]]
+    if options.one_of(model, "model", ("cp", "parafac2")) == "cp":
+        survey = survey_cp(x, ranks, held_out, split_half, mode, starts=starts, **cp)
+    elif held_out or split_half:
+        raise ValueError("held_out and split_half cannot be used with model='parafac2'.")
+    else:
+        survey = survey_parafac2(x, ranks, starts=starts, **cp)
+    models, evidence, eps = survey
+    bend = ranks[elbow(np.array(ranks), _errors(evidence), eps**0.65)[0]]
     return RankStudy(*decide(evidence), models, bend, _evidence=evidence)
-
-
-def _survey(tensor: Tensor, ranks: list[int], plan: Plan) -> tuple[dict[int, CP], list[Evidence]]:
-    settings = plan.settings._replace(rule=plan.settings.rule._replace(surveying=True))
-    plan, cells = plan._replace(settings=settings), tensor.cells()
-    check_rank(tensor, ranks[-1], plan)
-    shared = compress(tensor.data, ranks[-1], plan.rng) if plan.init == "auto" else None
-    models: dict[int, CP] = {}
-    evidence: list[Evidence] = []
-    for rank in ranks:
-        models[rank], starts = fit_cp(tensor, rank, plan, shared)
-        found = gather(models[rank], starts, tensor, cells)
-        evidence.append(found.after(evidence[-1] if evidence else None, tensor.data.shape))
-    return models, evidence
 
 
 def _errors(evidence: list[Evidence]) -> np.ndarray:

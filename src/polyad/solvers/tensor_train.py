@@ -28,7 +28,16 @@ def truncated_train(
     """
     if not isinstance(size, float):
         return _of_ranks(first, later, shape, energy, tuple(size))
-    return within_bound(lambda allowed: _within(first, later, shape, energy, allowed), size, first)
+
+    def attempt(allowed: float) -> tuple[tuple[Cores, Array], float]:
+        # Cutting every weak direction gives the lowest ranks, and drops noise at the first bond
+        # that meets it. Where that cuts too much, equal shares of the error are certain to do.
+        tries = (_within(first, later, shape, energy, allowed, weak) for weak in (1, 0.3, 0.1, 0))
+        cores, error = next(filter(None, tries))
+        rounding = 3 * len(shape) * precision(energy).eps  # of multiplying the cores out
+        return (cores, error), (error[0] ** 0.5 + rounding) ** 2
+
+    return within_bound(attempt, size, first)
 
 
 @compiled
@@ -62,20 +71,25 @@ def _of_ranks(
 
 
 def _within(
-    rest: Array, later: Cores, shape: tuple[int, ...], energy: Array, allowed: float
-) -> tuple[tuple[Cores, Array], float]:
-    """Each bond may use an equal share of the error that the earlier ones have left."""
+    rest: Array, later: Cores, shape: tuple[int, ...], energy: Array, allowed: float, weak: float
+) -> tuple[Cores, Array] | None:
+    """Cut directions that hold under a share `weak` of what is allowed, if that is not too much.
+
+    With `weak` at 0, each bond may use an equal share of what the earlier ones have left.
+    """
     cores: list[Array] = []
     error, eps = np.zeros(1), precision(energy).eps
     for mode, size in enumerate(shape[:-1]):
-        share = (allowed - error[0]) / (len(shape) - 1 - mode)
+        share = weak * allowed or max(allowed - error[0], 0) / (len(shape) - 1 - mode)
         matrix = _unfolding(rest, cores[-1].shape[2] if cores else 1, size, energy)
         vectors, tails = mode_spectrum(matrix, 0, fine=bool(share < 1e3 * eps))
-        rank = max(1, int((read(tails) > max(share, 0)).sum()))
+        tails = np.append(read(tails), 0)
+        rank = max(1, int(np.sum((-np.diff(tails) if weak else tails) > share)))
+        if weak and error[0] + tails[rank] >= allowed:
+            return None
         core, rest, lost = _split(matrix, vectors, rank, size, later[mode : mode + 1])
         cores, error = [*cores, core], error + read(lost)
-    # Multiplying the cores out rounds too.
-    return ((*cores, _last(rest, shape[-1])), error), (error[0] ** 0.5 + 3 * len(shape) * eps) ** 2
+    return (*cores, _last(rest, shape[-1])), error
 
 
 @compiled

@@ -15,6 +15,7 @@ from polyad.kernels.norm import squared_norm
 from polyad.kernels.solve import row_gram
 from polyad.kernels.svd import svd
 from polyad.solvers.cp.components import Factors, cancellation
+from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.stopping import Report
 from polyad.solvers.updates.constraint import FREE, Constraints
 from polyad.solvers.updates.penalties import Strengths
@@ -36,13 +37,24 @@ class Point(NamedTuple):
 
 
 class State(NamedTuple):
-    """The last two points of each start, and the steps since its momentum last restarted."""
+    """The last two points of each start, and its steps since the momentum restarted and in all."""
 
     point: Point
     previous: Point
     loss: Array
     steps: Array
     pace: Array
+    age: Array
+
+
+def descend(
+    problem: Problem, state: State, settings: Settings, diverging: Array | None = None
+) -> Run:
+    """Run every start until it stops. `diverging` marks those that did so in an earlier run."""
+    run = Run.new(state, state.loss)
+    if diverging is not None:
+        run = run._replace(ledger=run.ledger.resuming(diverging))
+    return iterate(step, problem, run, settings, stride=5)
 
 
 @compiled
@@ -54,7 +66,7 @@ def begin(data: Slices, factors: Factors, guesses: tuple[Array, ...] | None = No
         for values, holes in zip(guesses or data.values, data.holes, strict=True)
     )
     point = Point(factors, fills)
-    return State(point, point, zero + float("inf"), zero, zero)
+    return State(point, point, zero + float("inf"), zero, zero, zero)
 
 
 def step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
@@ -70,12 +82,14 @@ def step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
             xp.where(better, loss, state.loss),
             xp.where(better, state.steps + 1, 0.0),
             # Gains dip after each restart, which must not pass for convergence.
-            xp.maximum(gains[-1], 0.7 * state.pace),
+            xp.maximum(gains[-1], 0.6 * state.pace),
+            state.age + 1,
         )
     error, limits = data.relative(state.loss), precision(state.loss)
     pace = data.relative(state.pace)
     pace = xp.where(pace < 2 * limits.eps * xp.sqrt(error), 0.0, pace)  # rounding
-    pace = xp.where(is_first, error, pace)
+    # In a long valley gains stay small until the momentum has built up.
+    pace = xp.where(is_first, error, pace * (1 + (30 / state.age) ** 2))
     swelling = cancellation(product(map(row_gram, state.point.factors)))
     return state, Report(error, pace, swelling, data.relative(xp.stack(gains)).mT)
 

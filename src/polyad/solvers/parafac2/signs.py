@@ -1,30 +1,46 @@
 """Escaping the local optima in which a slice has one component the wrong way round."""
 
-from collections.abc import Callable
-
 from polyad.backend import Array, compiled, namespace, read
 from polyad.data.slices import Slices
 from polyad.kernels.arrays import conj, eye, precision, real
 from polyad.kernels.norm import row_norms
 from polyad.kernels.solve import row_gram, solve
 from polyad.solvers.cp.components import Factors
-from polyad.solvers.loop import Run
+from polyad.solvers.loop import Run, Settings
 from polyad.solvers.parafac2 import als
-from polyad.solvers.parafac2.als import Problem, State
+from polyad.solvers.parafac2.als import Problem, State, descend
+from polyad.solvers.updates.constraint import Constraint, Constraints
 
-_ROUNDS = 6
+_ROUNDS = 10
 
 
-def with_better_signs(problem: Problem, run: Run, descend: Callable[[State], Run]) -> Run:
+def with_better_signs(problem: Problem, run: Run, settings: Settings) -> Run:
     """The run of one start, after rounds of flipping and descending while they gain anything."""
-    data = problem.data
-    for number in range(_ROUNDS if problem.constraints.modes[0].may_flip else 0):
+    for _ in range(_ROUNDS if problem.constraints.modes[0].may_flip else 0):
         flipped, helps = _flipped(problem, run.state)
         if not read(helps):
             break
-        tries = [flipped, *([_signs_of_data(data, run.state)] if number % 2 == 0 else [])]
-        runs = (descend(als.begin(data, factors, run.state.point.fills)) for factors in tries)
-        run = min(runs, key=lambda each: read(each.state.loss)[0])
+        run = descend(problem, als.begin(problem.data, flipped, run.state.point.fills), settings)
+    return run
+
+
+def with_unsigned_start(problem: Problem, run: Run, start: Factors, settings: Settings) -> Run:
+    """`run`, or a better one for scores whose signs vary from slice to slice.
+
+    With orthogonal profiles signs do not matter, so that model finds the columns without them.
+    """
+    data, (scores, _, columns) = problem.data, problem.constraints.modes
+    if not scores.may_flip:
+        return run
+    upright = Problem(data, Constraints((scores, Constraint(fixed=True), columns)))
+    rival = descend(upright, als.begin(data, start), settings.changed(tol=1e-4, max_iter=100))
+    for _ in range(2):
+        signed = _signs_of_data(data, rival.state)
+        rival = descend(problem, als.begin(data, signed, rival.state.point.fills), settings)
+        rival = with_better_signs(problem, rival, settings)
+        if rival.ledger.error[0] >= run.ledger.error[0]:
+            break
+        run = rival
     return run
 
 

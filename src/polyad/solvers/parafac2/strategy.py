@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, compiled, namespace
+from polyad.backend import Array, compiled, namespace, read
 from polyad.data import Dense, InMemory, WeightedDense
 from polyad.data.slices import Layout, Slices, compressed, slices
 from polyad.kernels.arrays import conj, eye, gaussian, precision, send
@@ -13,21 +13,24 @@ from polyad.kernels.norm import squared_norm, unit_rows
 from polyad.kernels.products import sum_of_outer_products
 from polyad.kernels.solve import row_gram, solve
 from polyad.kernels.svd import hidden_at_rank
+from polyad.solvers.batch import take_starts
 from polyad.solvers.cp import als as cp_als
 from polyad.solvers.cp.components import Factors, expanded
 from polyad.solvers.cp.descent import Field
 from polyad.solvers.cp.starts import adapted
 from polyad.solvers.cp.strategy import fit_auto
-from polyad.solvers.loop import Run, Settings, iterate
-from polyad.solvers.outcome import Outcome, winners
+from polyad.solvers.loop import Run, Settings
+from polyad.solvers.outcome import Outcome, best_starts, winners
 from polyad.solvers.parafac2 import als
-from polyad.solvers.parafac2.als import Point, Problem
-from polyad.solvers.parafac2.signs import with_better_signs
+from polyad.solvers.parafac2.als import Point, Problem, descend
+from polyad.solvers.parafac2.signs import with_better_signs, with_unsigned_start
+from polyad.solvers.stopping import Status
 from polyad.solvers.updates.constraint import FREE, Constraints
 
-TOL = 1e-8
+TOL = 1e-7
 MAX_ITER = 2000
-_SEARCH_TOL = 1e-6
+_SEARCH_TOL = 1e-5
+_FAR = 1.3  # times the least possible squared error, beyond which wrong signs are suspected
 
 
 class Fit(NamedTuple):
@@ -50,42 +53,55 @@ def fit_auto_parafac2(
 ) -> Fit:
     """The best fit to the slices of a stacked matrix. `starts` is None to let the cost decide."""
     settings = settings._replace(rule=settings.rule._replace(thrifty=starts is None))
-    rough = settings.changed(tol=max(settings.rule.tol, _SEARCH_TOL))
-    whole = _completed(stack, rank, rng, settings)
-    columns = stack.shape[1]
+    rough = settings.changed(tol=max(settings.rule.tol, _SEARCH_TOL), max_iter=MAX_ITER)
+    whole, columns = _completed(stack, rank, rng, settings), stack.shape[1]
     width = min(rank + 4, columns)
-    basis = _leading(whole, width)
+    basis, floor = _leading(whole, width, rank)
     narrows = constraints.modes[2] == FREE and rank <= width < 0.8 * columns
-    guess = _whole_slices(whole, layout)
-    problem = Problem(compressed(guess, rank, basis if narrows else None), constraints)
+    bases, guess = (None, None, basis if narrows else None), _whole_slices(whole, layout)
+    is_noisy = bool(read(floor)[0] > precision(floor).eps ** 0.5)
+    problem = Problem(compressed(guess, rank, bases[2], is_noisy), constraints)
+
     count = starts or _count_starts(problem.data, rank)
     first = _starts(problem, None if narrows else basis, width, rank, count, rng)
-    run = _run(problem, als.begin(problem.data, feasible_starts(stack, constraints, first)), rough)
-    best, found = winners(run, run.ledger.error, settings.rule)
-    factors = with_better_signs(
-        problem, run._replace(state=best), lambda s: _run(problem, s, rough)
-    ).state.point.factors
-    bases = None, None, basis if narrows else None
-    field = Field(run.state.point.factors[::2], run.ledger.error, bases[::2])
-    fit = fit_from(stack, layout, constraints, expanded(factors, bases), settings, guess.values)
-    starts_ended = namespace(found.error).where(
-        found.start_errors == found.error, fit.outcome.error, found.start_errors
+    first = feasible_starts(stack, constraints, first)
+    run = descend(problem, als.begin(problem.data, first), rough)
+    state, found = winners(run, run.ledger.error, settings.rule)
+    best = Run(state, take_starts(run.ledger, best_starts(run, run.ledger.error, settings.rule)))
+    if found.error[0] > _FAR * read(floor)[0] + precision(floor).eps:
+        best = with_unsigned_start(problem, best, take_starts(first, np.zeros(1, int)), rough)
+    best = with_better_signs(problem, best, rough)
+
+    data, factors = (
+        _full_slices(stack, layout) if whole is not stack else guess,
+        best.state.point.factors,
     )
-    return fit._replace(outcome=fit.outcome._replace(start_errors=starts_ended), field=field)
+    diverging = best.ledger.growing & (best.ledger.status != Status.CONVERGED.value)
+    fit = _finish(data, constraints, expanded(factors, bases), settings, guess, is_noisy, diverging)
+    ended = np.where(found.start_errors == found.error, fit.outcome.error, found.start_errors)
+    field = Field(run.state.point.factors[::2], run.ledger.error, bases[::2])
+    return fit._replace(outcome=fit.outcome._replace(start_errors=ended), field=field)
 
 
 def fit_from(
-    stack: InMemory,
-    layout: Layout,
+    stack: InMemory, layout: Layout, constraints: Constraints, factors: Factors, settings: Settings
+) -> Fit:
+    """The best fit that these starts lead to."""
+    data = _full_slices(stack, layout)
+    return _finish(data, constraints, factors, settings, data, False, None)
+
+
+def _finish(
+    data: Slices,
     constraints: Constraints,
     factors: Factors,
     settings: Settings,
-    guesses: tuple[Array, ...] | None = None,
+    guess: Slices,
+    is_noisy: bool,
+    diverging: Array | None,
 ) -> Fit:
-    """The best fit that these starts lead to, with `guesses` for the values of missing cells."""
-    data = _full_slices(stack, layout)
-    problem = Problem(compressed(data, factors[0].shape[1]), constraints)
-    run = _run(problem, als.begin(problem.data, factors, guesses), settings)
+    problem = Problem(compressed(data, factors[0].shape[1], None, is_noisy), constraints)
+    run = descend(problem, als.begin(problem.data, factors, guess.values), settings, diverging)
     best, outcome = winners(run, run.ledger.error, settings.rule)
     field = Field(run.state.point.factors[::2], run.ledger.error, (None, None))
     return Fit(data, best.point, outcome, field)
@@ -96,11 +112,9 @@ def fit_scores(
 ) -> Fit:
     """The scores for a fixed blueprint and columns."""
     data = _full_slices(stack, layout)
-    problem = Problem(compressed(data, shared[0].shape[1]), constraints)
+    problem = Problem(compressed(data, shared[0].shape[1], None, False), constraints)
     state = als.begin(problem.data, (_even_scores(data, shared), *shared))
-    run = with_better_signs(
-        problem, _run(problem, state, settings), lambda s: _run(problem, s, settings)
-    )
+    run = with_better_signs(problem, descend(problem, state, settings), settings)
     best, outcome = winners(run, run.ledger.error, settings.rule)
     return Fit(data, best.point, outcome, Field((), run.ledger.error, ()))
 
@@ -130,14 +144,10 @@ def feasible_starts(stack: InMemory, constraints: Constraints, factors: Factors)
     return adapted(cp_als.Problem(stack.target, constraints), factors)
 
 
-def _run(problem: Problem, state: als.State, settings: Settings) -> Run:
-    return iterate(als.step, problem, Run.new(state, state.loss), settings, stride=5)
-
-
 def _count_starts(data: Slices, rank: int) -> int:
     polars = sum(group.shape[1] for group in data.values)
     cost = 4 * sum(math.prod(group.shape) for group in data.values) + 600 * polars * rank**2
-    return 1 if rank == 1 else max(2, min(8, int(3e6 / cost)))
+    return 1 if rank == 1 else max(2, min(8, int(2e6 / cost)))
 
 
 def _completed(stack: InMemory, rank: int, rng: np.random.Generator, settings: Settings) -> Dense:
@@ -174,8 +184,12 @@ def _full_slices(stack: InMemory, layout: Layout) -> Slices:
 
 
 @compiled
-def _leading(stack: Dense, width: int) -> Array:
-    return stack.leading_vectors(1, width, hidden_at_rank(width)).vectors
+def _leading(stack: Dense, width: int, rank: int) -> tuple[Array, Array]:
+    """The columns' singular vectors, and the squared error that no model of this rank can beat."""
+    vectors, energies = stack.leading_vectors(1, width, hidden_at_rank(rank))
+    return vectors, stack.relative(
+        namespace(vectors).sum(energies[:, min(rank, energies.shape[1]) :], axis=1)
+    )
 
 
 def _starts(

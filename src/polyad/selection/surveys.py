@@ -1,0 +1,97 @@
+"""Fitting a model at each rank, and gathering the evidence on it."""
+
+import inspect
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from polyad.api.cp_plan import Plan, check_rank, fit_cp, opened_and_planned
+from polyad.api.parafac2 import fit_parafac2, planned_slices
+from polyad.data import Dense
+from polyad.diagnostics.validation import HELD_OUT, compare_halves, deal, held_out_error
+from polyad.inputs import options
+from polyad.inputs.opening import opened
+from polyad.inputs.slices import Opened, Stack
+from polyad.inputs.tensor import Tensor
+from polyad.kernels.arrays import precision
+from polyad.models.cp import CP
+from polyad.selection.evidence import Evidence, Judged, gather
+from polyad.solvers.cp.strategy import SURVEY_TOL, compress
+
+_FOLDS = 5
+_LARGE = 10**6  # cells
+
+
+class Survey(NamedTuple):
+    """The best model of each rank, its evidence, and the precision of the data."""
+
+    models: dict[int, Any]
+    evidence: list[Evidence]
+    eps: float
+
+
+def survey_cp(
+    x: Any, ranks: list[int], held_out: bool, split_half: bool, mode: Any, **cp: Any
+) -> Survey:
+    """CP models that share one compression, with any replicates that are asked for."""
+    with opened_and_planned(x, any_kind=True, **cp) as (tensor, plan):
+        mode, shape = tensor.mode(mode), tensor.data.shape
+        if held_out or split_half:
+            tensor.in_memory("held_out or split_half")
+        check_rank(tensor, ranks[-1], plan)
+        own = _surveying(plan)
+        is_large = isinstance(tensor.data, Dense) and math.prod(shape) > _LARGE
+        if (is_large or tensor.kind == "chunked") and plan.init == "auto" and cp.get("tol") is None:
+            own = own._replace(settings=own.settings.changed(tol=SURVEY_TOL))
+        shared = compress(tensor.data, ranks[-1], plan.rng) if plan.init == "auto" else None
+
+        def judged(rank: int) -> Judged:
+            model, field = fit_cp(tensor, rank, own, shared)
+            freedom = rank * (sum(shape) - len(shape) + 1)
+            return Judged(model, field, (model, tensor), (model, tensor), freedom)
+
+        models, evidence, eps = _survey(map(judged, ranks), tensor)
+        plan = plan._replace(starts=None)  # replicates only check a rank, so their effort is ours
+        if held_out:
+            dealt = deal(tensor, _FOLDS, plan.rng)
+            rough = plan._replace(settings=plan.settings.changed(**HELD_OUT))
+            errors = (held_out_error(tensor, rank, rough, dealt) for rank in ranks)
+            evidence = [e._replace(held_out_error=next(errors)) for e in evidence]
+        if split_half:
+            scores = (compare_halves(tensor, rank, plan, mode, 1).score for rank in ranks)
+            evidence = [e._replace(split_half=next(scores)) for e in evidence]
+    return Survey(models, evidence, eps)
+
+
+def survey_parafac2(slices: Any, ranks: list[int], **asked: Any) -> Survey:
+    """PARAFAC2 models."""
+    for name in asked:
+        known = list(inspect.signature(planned_slices).parameters)[1:]
+        options.one_of(name, "An option for a PARAFAC2 fit", known)
+    with planned_slices(slices, **asked) as (given, plan):
+        return _survey((_judged_slices(given, rank, plan) for rank in ranks), given.tensor)
+
+
+def _judged_slices(given: Opened, rank: int, plan: Plan) -> Judged:
+    model, field = fit_parafac2(given, rank, _surveying(plan))
+    projected = model._projected(Stack(given.tensor.in_numpy(), given.heights, None))
+    # Each slice chooses its profiles, less their cross product, which all share.
+    own = sum(n * rank - math.comb(min(n, rank) + 1, 2) for n in given.heights)
+    freedom = own + rank * (len(given.heights) + model.shape[2] - 1) + rank * (rank - 1) // 2
+    with opened(projected, beside=model.weights) as tensor:
+        cube = CP._of(weights=model.weights, factors=model.factors)
+        return Judged(model, field, (model._as_matrix(), given.tensor), (cube, tensor), freedom)
+
+
+def _surveying(plan: Plan) -> Plan:
+    rule = plan.settings.rule._replace(surveying=True)
+    return plan._replace(settings=plan.settings._replace(rule=rule))
+
+
+def _survey(fits: Iterable[Judged], tensor: Tensor) -> Survey:
+    survey, cells = Survey({}, [], precision(tensor.data.energy).eps), tensor.cells()
+    for judged in fits:
+        survey.models[judged.model.rank] = judged.model
+        previous = survey.evidence[-1] if survey.evidence else None
+        survey.evidence.append(gather(judged, cells).after(previous, tensor.data.shape))
+    return survey

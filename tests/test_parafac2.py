@@ -1,0 +1,183 @@
+"""PARAFAC2 recovers what was planted, and its models are what they say."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+from tensorly.parafac2_tensor import parafac2_to_slices
+
+import polyad
+from benchmarks.workloads import planted_slices
+from polyad import diagnostics, plot
+from polyad.cli.main import main
+from tests.cells import host
+from tests.oracles import distance, with_holes
+
+HEIGHTS = (30, 9, 24, 31, 12, 28, 25, 20)
+SLICES, TRUTH = planted_slices(HEIGHTS, 12, 3, 0.02)
+MODEL = polyad.parafac2(SLICES, 3)
+unless_degenerate = pytest.mark.filterwarnings("ignore::polyad.ConvergenceWarning")
+
+
+def assert_sound(model, slices, tolerance=1e-8):
+    """Its error is true, and its projections are orthonormal."""
+    weights, (a, h, c), turns = host(model[0]), map(host, model[1]), list(map(host, model[2]))
+    rebuilt = np.concat([p @ h * (row * weights) @ c.T for p, row in zip(turns, a, strict=True)])
+    assert distance(np.concat(list(map(host, model.to_slices()))), rebuilt) < tolerance
+    error = distance(rebuilt, np.concat(slices))
+    assert model.info.relative_error == pytest.approx(error, abs=tolerance)
+    for p in turns:
+        assert np.linalg.svdvals(p) == pytest.approx(1, abs=10 * tolerance)
+
+
+def test_an_exact_model_on_each_backend(cell):
+    slices, truth = planted_slices((9, 8, 9, 7, 9), 6, 2, 0)
+    slices = [each * (1j if cell.is_complex else 1) for each in slices]
+    if cell.library == "jax" and cell.dtype != "float64":
+        pytest.skip("one dtype is enough to compile")
+    model = polyad.parafac2(list(map(cell.array, slices)), 2)
+    assert cell.holds(model.projections[0])
+    assert model.info.relative_error < 10 * cell.exact
+    assert_sound(model, slices, cell.exact)
+    assert diagnostics.factor_match_score(model, truth) > 0.999
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_planted_models_are_recovered(seed):
+    rng = np.random.default_rng(seed)
+    rank, heights = int(rng.integers(2, 6)), rng.integers(15, 80, rng.integers(12, 30))
+    slices, truth = planted_slices(heights, rng.integers(10, 40), rank, 0.02, seed, seed % 3 == 0)
+    model = polyad.parafac2(slices, rank)
+    assert model.info.relative_error < 0.02
+    assert diagnostics.factor_match_score(model, truth, skip_modes=(0, 1)) > 0.99
+
+
+def test_it_suits_tensorly_and_the_other_way_round():
+    assert_sound(MODEL, SLICES)
+    assert distance(np.concat(parafac2_to_slices(MODEL)), np.concat(MODEL.to_slices())) < 1e-12
+    assert diagnostics.factor_match_score(MODEL, TRUTH) > 0.98
+    crossed = [each.T @ each for each in MODEL.profiles]
+    np.testing.assert_allclose(crossed, [crossed[0]] * len(HEIGHTS), atol=1e-12)
+    assert MODEL.at(1, [8, 9], 2) == pytest.approx([MODEL.to_slices()[1][8, 2], 0])
+
+
+@pytest.mark.parametrize("constraints", [None, "nonnegative"])
+def test_missing_cells_and_short_slices(constraints):
+    truth, _ = planted_slices((*HEIGHTS, 2, 1), 12, 3, 0)
+    slices = [with_holes(each, 0.2, seed) for seed, each in enumerate(truth)]
+    model = polyad.parafac2(slices, 3, constraints=constraints)
+    assert_sound(model, slices)
+    assert distance(np.concat(model.to_slices()[:-2]), np.concat(truth[:-2])) < 1e-5
+    assert constraints is None or min(model.factors[0].min(), model.factors[2].min()) >= 0
+    masked = polyad.parafac2(truth, 3, constraints=constraints, mask=[~np.isnan(s) for s in slices])
+    np.testing.assert_array_equal(masked.weights, model.weights)
+
+
+def test_rows_of_nan_are_padding():
+    padded = np.where(MODEL.to_tensor() == 0, np.nan, 0)
+    padded[~np.isnan(padded)] = np.concat(SLICES).ravel()
+    error = polyad.parafac2(padded, 3).info.relative_error
+    assert error == pytest.approx(MODEL.info.relative_error, rel=1e-6)
+
+
+@unless_degenerate
+@pytest.mark.parametrize("constraints", [None, "nonnegative"])
+@pytest.mark.parametrize(
+    "slices",
+    [
+        planted_slices(HEIGHTS, 12, 1, 0)[0],
+        [np.ones((4, 5)), np.ones((2, 5))],
+        [-np.abs(each[:, :2]) for each in SLICES],
+        [SLICES[0]],
+        [each[:1] for each in SLICES],
+        [1e-150 * SLICES[0], 0 * SLICES[1]],
+    ],
+)
+def test_components_with_nothing_to_fit(slices, constraints):
+    model = polyad.parafac2(slices, 4, constraints=constraints, max_iter=200)
+    assert_sound(model, slices, 1e-6)
+    assert model.info.relative_error < 0.05
+
+
+def test_zeros_a_start_and_a_count_of_iterations():
+    assert polyad.parafac2([np.zeros((3, 4))] * 2, 2).info.relative_error == 0
+    again = polyad.parafac2(SLICES, 3, init=MODEL, tol=0, max_iter=7)
+    assert again.info.iterations == 7
+    assert again.info.relative_error == pytest.approx(MODEL.info.relative_error)
+    history = polyad.parafac2(SLICES, 3, init="random", starts=2).info.history
+    assert np.all(np.diff(history) <= 0)
+
+
+def test_transform_gives_the_training_scores():
+    scores = MODEL.transform(SLICES[::-1])[::-1]
+    assert distance(scores, MODEL.factors[0] * MODEL.weights) < 1e-3
+    assert MODEL.residuals(SLICES) ** 2 == pytest.approx(
+        diagnostics.slab_sse(MODEL, SLICES), rel=1e-3
+    )
+
+
+def test_analysis(tmp_path):
+    study = polyad.select_rank(SLICES, range(1, 5), model="parafac2")
+    assert (study.rank, type(study.model)) == (3, polyad.PARAFAC2)
+    assert diagnostics.core_consistency(MODEL, SLICES) > 99
+    assert diagnostics.relative_sse(MODEL, SLICES) == pytest.approx(MODEL.info.relative_error**2)
+    assert diagnostics.variation(MODEL, SLICES) == pytest.approx(
+        diagnostics.variation(MODEL), rel=0.01
+    )
+    assert "PARAFAC2" in polyad.report(study, SLICES, tmp_path / "r.html").read_text("utf-8")
+    for draw in plot.components, plot.component_maps, plot.scatter:
+        assert draw(MODEL, ax=Figure()).axes[0].has_data()
+    assert plot.comparison(study.models, ax=Figure()).axes[0].has_data()
+
+
+def test_labels_files_and_the_command(tmp_path, capsys):
+    frames = {
+        f"s{k}": pd.DataFrame(each, np.arange(len(each)) / 2, np.arange(200, 212))
+        for k, each in enumerate(SLICES)
+    }
+    (folder := tmp_path / "runs").mkdir()
+    for name, frame in frames.items():
+        frame.to_csv(folder / f"{name}.csv", index_label="time/nm")
+    saved = str(tmp_path / "m.npz")
+    assert (
+        main(["parafac2", str(folder), "-r", "3", "--out", saved, "--export", f"{saved}.xlsx"]) == 0
+    )
+    assert main(["transform", saved, str(folder)]) == 0
+    assert "s7" in capsys.readouterr().out
+    model = polyad.load(saved)
+    assert model.names == ("slice", "time", "nm")
+    assert model.labelled()[1][1].loc["s1", 0.5].to_numpy() == pytest.approx(
+        MODEL.profiles[1][1], abs=1e-4
+    )
+    turned = {name: frame.iloc[:, ::-1] for name, frame in frames.items()}
+    pd.testing.assert_frame_equal(model.transform(turned), model.transform(frames))
+    cube = xr.DataArray(np.stack([each[:9] for each in SLICES]), dims=["run", "time", "nm"])
+    assert polyad.parafac2(cube, 1, constraints={"run": "nonnegative"}).names == cube.dims
+
+
+@pytest.mark.parametrize(
+    ("slices", "options", "message"),
+    [
+        ([], {}, "empty"),
+        ([np.ones((3, 4)), np.ones((3, 5))], {}, r"slices\[1\] has 5 columns"),
+        ([np.ones(3)], {}, "must be a matrix"),
+        (np.ones((3, 4)), {}, "three modes"),
+        ([np.ones((3, 4)), np.full((3, 4), np.nan)], {}, "slice 1"),
+        (SLICES, {"constraints": {1: "nonnegative"}}, "cross product"),
+        (SLICES, {"constraints": polyad.L1(1)}, "L1"),
+        (SLICES, {"mask": SLICES[:2]}, "mask must"),
+    ],
+)
+def test_refusals(slices, options, message):
+    with pytest.raises(ValueError, match=message):
+        polyad.parafac2(slices, 2, **options)
+
+
+@unless_degenerate
+def test_chromatograms_fit_better_than_by_cp(measured):
+    x = measured("hplc_dad_goldenrod")["X"].astype(float)
+    # The best of five starts of TensorLy 0.10 reaches 0.031806.
+    assert (
+        polyad.parafac2(x, 3).info.relative_error <= 0.031806 < polyad.cp(x, 3).info.relative_error
+    )
