@@ -47,10 +47,16 @@ def test_an_exact_model_on_each_backend(cell):
 def test_random_planted_models_are_recovered(seed):
     rng = np.random.default_rng(seed)
     rank, heights = int(rng.integers(2, 6)), rng.integers(15, 80, rng.integers(12, 30))
-    slices, truth = planted_slices(heights, rng.integers(10, 40), rank, 0.02, seed, seed % 3 == 0)
+    slices, truth = planted_slices(heights, rng.integers(10, 40), rank, 0.02, seed)
     model = polyad.parafac2(slices, rank)
     assert model.info.relative_error < 0.02
     assert diagnostics.factor_match_score(model, truth, skip_modes=(0, 1)) > 0.99
+
+
+def test_scores_whose_signs_vary_are_recovered():
+    slices, truth = planted_slices([40] * 30, 20, 3, 0.02, signed=True)
+    model = polyad.parafac2(slices, 3)
+    assert diagnostics.factor_match_score(model, truth, skip_modes=(0, 1)) > 0.999
 
 
 def test_it_suits_tensorly_and_the_other_way_round():

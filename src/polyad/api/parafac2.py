@@ -60,7 +60,7 @@ def parafac2(
         ``"auto"`` searches on compressed slices and polishes the best start. ``"random"`` or a
         PARAFAC2 model runs on the full data from that start.
     starts, tol, max_iter, seed, progress
-        As for `cp`. The defaults are ``tol=1e-7, max_iter=2000``.
+        As for `cp`. The defaults are ``tol=1e-6, max_iter=2000``.
 
     Examples
     --------

@@ -93,6 +93,8 @@ class Slices(NamedTuple):
         For each group, True where a cell is missing, or None. The padding of a short slice is.
     lost
         The part of `energy` that compression has left out of `values`.
+    is_noisy
+        Whether any fit's error will be so far above rounding that Gram matrices can resolve it.
     """
 
     values: tuple[Array, ...]
@@ -100,6 +102,7 @@ class Slices(NamedTuple):
     layout: Layout
     energy: Array
     lost: Array
+    is_noisy: bool = False
 
     def relative(self, squares: Array) -> Array:
         """Sums of squares as shares of ‖x‖²."""
@@ -123,8 +126,8 @@ def slices(stack: Array, seen: Array | None, layout: Layout, energy: Array) -> S
 def compressed(data: Slices, rank: int, basis: Array | None, is_noisy: bool) -> Slices:
     """Each tall, whole slice as its triangular factor, which is all that a fit sees of it.
 
-    With ``basis (1, width, columns)``, the columns are first projected on it. If the error will
-    be far above rounding, the factor comes from the Gram matrix, which is several times quicker.
+    With ``basis (1, width, columns)``, the columns are first projected on it. For noisy data
+    the factor comes from the Gram matrix, which is several times quicker.
     """
     xp, values, lost = namespace(data.energy), data.values, data.lost
     if basis is not None:
@@ -135,13 +138,15 @@ def compressed(data: Slices, rank: int, basis: Array | None, is_noisy: bool) -> 
         height, columns = group.shape[2:]
         if holes is not None or not height > columns >= rank:
             return group
-        if not is_noisy or precision(group).eps > 1e-10:
+        if not is_noisy:
             return xp.linalg.qr(group)[1]
         gram, limits = conj(group).mT @ group, precision(group)
         shift = 4 * limits.eps * xp.linalg.matrix_norm(gram, keepdims=True) + limits.tiny
         return conj(xp.linalg.cholesky(gram + columns**0.5 * shift * eye(columns, gram))).mT
 
-    return data._replace(values=tuple(map(reduced, values, data.holes)), lost=lost)
+    return data._replace(
+        values=tuple(map(reduced, values, data.holes)), lost=lost, is_noisy=is_noisy
+    )
 
 
 def _taken(array: Array, index: Array) -> Array:

@@ -78,6 +78,8 @@ class Rule(NamedTuple):
         end the search, and the more components cancel, the more they must gain to go on.
     surveying
         Whether it matters where the other starts end, even once one fits exactly.
+    least_decay
+        The least share by which gains are taken to fall from step to step, however they look.
     """
 
     tol: float
@@ -85,6 +87,7 @@ class Rule(NamedTuple):
     tensors: int = 1
     thrifty: bool = False
     surveying: bool = False
+    least_decay: float = 1e-3
 
     def resolution(self, cancellation: Array) -> Array:
         """The smallest difference between errors that means anything."""
@@ -120,7 +123,7 @@ def _verdict(old: Ledger, new: Ledger, rule: Rule) -> Ledger:
     rounding = max((20 * rule.eps) ** 2, 1e-24) * new.cancellation
 
     # Sum the geometric series of gains to come. In a swamp it barely falls, and the sum is large.
-    decay = xp.maximum(1 - new.pace / (old.pace + rounding * rule.eps), 1e-3)
+    decay = xp.maximum(1 - new.pace / (old.pace + rounding * rule.eps), rule.least_decay)
     to_come = new.pace * xp.astype(new.iterations - old.iterations, decay.dtype) / decay
     converged = to_come <= rule.tol * visible + rounding
 

@@ -54,7 +54,9 @@ def descend(
     run = Run.new(state, state.loss)
     if diverging is not None:
         run = run._replace(ledger=run.ledger.resuming(diverging))
-    return iterate(step, problem, run, settings, stride=5)
+    # Under momentum gains rise and fall, and a rise does not mean that much is left.
+    rule = settings.rule._replace(least_decay=0.05)
+    return iterate(step, problem, run, settings._replace(rule=rule), stride=5)
 
 
 @compiled
@@ -87,7 +89,9 @@ def step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
         )
     error, limits = data.relative(state.loss), precision(state.loss)
     pace = data.relative(state.pace)
-    pace = xp.where(pace < 2 * limits.eps * xp.sqrt(error), 0.0, pace)  # rounding
+    pace = xp.where(
+        pace < 2 * limits.eps * (1.0 if data.is_noisy else xp.sqrt(error)), 0.0, pace
+    )  # rounding
     # In a long valley gains stay small until the momentum has built up.
     pace = xp.where(is_first, error, pace * (1 + (30 / state.age) ** 2))
     swelling = cancellation(product(map(row_gram, state.point.factors)))
@@ -130,7 +134,10 @@ def _iteration(problem: Problem, point: Point) -> tuple[Point, Array]:
     (data, constraints), factors, groups = problem, list(point.factors), filled(problem.data, point)
     polars = list(map(turns, groups, data.layout.by_group(blueprints(point.factors))))
     projected = data.layout.in_order([conj(p).mT @ g for p, g in zip(polars, groups, strict=True)])
-    modes = constraints.free_modes[::-1]
+    # With many slices the polar factors are the cost, and further sweeps save iterations.
+    modes = constraints.free_modes[::-1] * (
+        3 if projected.shape[1] >= 16 and len(constraints.free_modes) > 1 else 1
+    )
     for mode, equations in zip(
         modes, Dense(projected, (0, 1, 2), data.energy).equations(factors, modes), strict=True
     ):
@@ -141,6 +148,10 @@ def _iteration(problem: Problem, point: Point) -> tuple[Point, Array]:
             factors[mode] = update(
                 equations, rows, 0 * real(rows[:, 0, 0]), constraint, Strengths()
             ).factor
+    if data.is_noisy and all(holes is None for holes in data.holes):
+        return point._replace(factors=tuple(factors)), data.energy - equations.explained(
+            factors[mode]
+        )
     targets = data.layout.by_group(blueprints(tuple(factors)))
     models = [p @ target for p, target in zip(polars, targets, strict=True)]
     new = Point(

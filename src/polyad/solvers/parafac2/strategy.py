@@ -27,7 +27,7 @@ from polyad.solvers.parafac2.signs import with_better_signs, with_unsigned_start
 from polyad.solvers.stopping import Status
 from polyad.solvers.updates.constraint import FREE, Constraints
 
-TOL = 1e-7
+TOL = 1e-6
 MAX_ITER = 2000
 _SEARCH_TOL = 1e-5
 _FAR = 1.3  # times the least possible squared error, beyond which wrong signs are suspected
@@ -59,7 +59,7 @@ def fit_auto_parafac2(
     basis, floor = _leading(whole, width, rank)
     narrows = constraints.modes[2] == FREE and rank <= width < 0.8 * columns
     bases, guess = (None, None, basis if narrows else None), _whole_slices(whole, layout)
-    is_noisy = bool(read(floor)[0] > precision(floor).eps ** 0.5)
+    is_noisy = bool(read(floor)[0] > 1e10 * precision(floor).eps)
     problem = Problem(compressed(guess, rank, bases[2], is_noisy), constraints)
 
     count = starts or _count_starts(problem.data, rank)
@@ -76,8 +76,9 @@ def fit_auto_parafac2(
         _full_slices(stack, layout) if whole is not stack else guess,
         best.state.point.factors,
     )
-    diverging = best.ledger.growing & (best.ledger.status != Status.CONVERGED.value)
-    fit = _finish(data, constraints, expanded(factors, bases), settings, guess, is_noisy, diverging)
+    fit = _finish(
+        data, constraints, expanded(factors, bases), settings, guess, is_noisy, best.ledger.growing
+    )
     ended = np.where(found.start_errors == found.error, fit.outcome.error, found.start_errors)
     field = Field(run.state.point.factors[::2], run.ledger.error, bases[::2])
     return fit._replace(outcome=fit.outcome._replace(start_errors=ended), field=field)
@@ -103,6 +104,9 @@ def _finish(
     problem = Problem(compressed(data, factors[0].shape[1], None, is_noisy), constraints)
     run = descend(problem, als.begin(problem.data, factors, guess.values), settings, diverging)
     best, outcome = winners(run, run.ledger.error, settings.rule)
+    # Momentum may pause on a path that goes on for ever.
+    growing = run.ledger.growing[best_starts(run, run.ledger.error, settings.rule)]
+    outcome = outcome._replace(status=np.where(growing, Status.DIVERGING.value, outcome.status))
     field = Field(run.state.point.factors[::2], run.ledger.error, (None, None))
     return Fit(data, best.point, outcome, field)
 
@@ -147,7 +151,7 @@ def feasible_starts(stack: InMemory, constraints: Constraints, factors: Factors)
 def _count_starts(data: Slices, rank: int) -> int:
     polars = sum(group.shape[1] for group in data.values)
     cost = 4 * sum(math.prod(group.shape) for group in data.values) + 600 * polars * rank**2
-    return 1 if rank == 1 else max(2, min(8, int(2e6 / cost)))
+    return 1 if rank == 1 else max(3, min(8, int(1e6 / cost)))
 
 
 def _completed(stack: InMemory, rank: int, rng: np.random.Generator, settings: Settings) -> Dense:
