@@ -13,6 +13,7 @@ _outcomes = defaultdict(Counter)
 
 def pytest_addoption(parser):
     parser.addoption("--cell", help="run only this cell, such as torch-cuda-float32, or fail")
+    parser.addoption("--every-combination", action="store_true", help="not a sample of them")
 
 
 def _over(dtypes):

@@ -16,6 +16,7 @@ from polyad.backend import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = (ROOT / "docs" / "reference" / "polyad.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -51,6 +52,12 @@ def test_every_public_name_is_in_the_manual():
     modules = polyad, polyad.algebra, polyad.diagnostics, polyad.plot
     names = [name for module in modules for name in module.__all__]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", manual)] == []
+
+
+def test_every_public_name_is_in_the_reference():
+    assert {*re.findall(r"::: polyad\.(\w+)", REFERENCE), "algebra", "diagnostics"} == {
+        *polyad.__all__
+    }
 
 
 def test_the_worked_studies(tmp_path):

@@ -25,7 +25,7 @@ def test_a_cell_that_cannot_run_fails(tmp_path, monkeypatch):
 
 
 def test_the_cpu_benchmarks_run(capsys):
-    [row] = benchmarks.main(["--only", "hosvd Indian", "--runs", "1"])
+    [row] = benchmarks.main(["--only", "real tongue tucker rank 2", "--runs", "1"])
     errors = [result["error"] for result in row["results"].values()]
     assert errors[0] <= 1.0001 * errors[1]
-    assert "pyttb" in capsys.readouterr().out
+    assert "TensorLy" in capsys.readouterr().out
