@@ -22,7 +22,7 @@ X = workloads.planted(SHAPE, 4, 0.7, 0.1)
 POSITIVE = noisy(
     workloads.from_factors([np.random.default_rng(n).random((n, 4)) ** 2 for n in SHAPE])
 )
-CHUNKINGS = [(7, -1, -1), (-1, -1, 6), (25, 30, 21), ((1, 59), (50,), (13, 2, 25))]
+CHUNKINGS = [(7, -1, -1), (-1, -1, 6), (25, 30, 21), ((1, 0, 59), (50,), (13, 2, 25))]
 START = None, [np.random.default_rng(1).random((size, 4)) for size in SHAPE]
 
 

@@ -80,6 +80,40 @@ def test_missing_cells_and_short_slices(constraints):
     np.testing.assert_array_equal(masked.weights, model.weights)
 
 
+def test_masks_and_data_are_matched_by_label():
+    frames = {f"s{k}": pd.DataFrame(s, np.arange(len(s)) / 2) for k, s in enumerate(SLICES)}
+    masks = {name: (frame < 9).iloc[::-1] for name, frame in reversed(frames.items())}
+    frames["s0"], masks["s0"].iloc[-1, 0] = frames["s0"].copy(), False
+    frames["s0"].iloc[0, 0] = 999
+    model = polyad.parafac2(frames, 3, mask=masks)
+    assert model.weights == pytest.approx(MODEL.weights, rel=0.02)
+    error = diagnostics.relative_sse(model, dict(reversed(frames.items())), mask=masks)
+    assert error == pytest.approx(model.info.relative_error**2)
+
+
+def test_a_missing_slice_is_named_and_short_ones_stay_bounded():
+    slices = [np.full((4, 12), np.nan), SLICES[0][:1], SLICES[2][:2], *SLICES]
+    with pytest.warns(UserWarning, match=r"slices \[0\]"):
+        model = polyad.parafac2(slices, 3)
+    assert not model.factors[0][0].any()
+    assert abs(model.factors[0][1:3]).max() < model.factors[0][3:].max()
+
+
+def test_signs_that_nothing_decides_are_positive():
+    _, (weights, (a, _, c), turns) = planted_slices(HEIGHTS * 2, 12, 3, 0)
+    slices = polyad.PARAFAC2(weights, [a, np.eye(3), c], turns).to_slices()
+    model = polyad.parafac2(slices, 3)
+    assert model.factors[0].min() > 0
+    assert distance(model.transform(slices), model.factors[0] * model.weights) < 1e-6
+
+
+def test_a_tall_slice_is_no_outlier_for_its_height():
+    clean, rng = planted_slices([2000, *[20] * 30], 12, 2, 0)[0], np.random.default_rng(0)
+    slices = [each + rng.normal(0, 1e-3, each.shape) for each in clean]
+    table = diagnostics.outliers(polyad.parafac2(slices, 2), slices, p_value=0.001)
+    assert not table["high_residual"][0]
+
+
 def test_rows_of_nan_are_padding():
     padded = np.where(MODEL.to_tensor() == 0, np.nan, 0)
     padded[~np.isnan(padded)] = np.concat(SLICES).ravel()
@@ -169,7 +203,6 @@ def test_labels_files_and_the_command(tmp_path, capsys):
         ([np.ones((3, 4)), np.ones((3, 5))], {}, r"slices\[1\] has 5 columns"),
         ([np.ones(3)], {}, "must be a matrix"),
         (np.ones((3, 4)), {}, "three modes"),
-        ([np.ones((3, 4)), np.full((3, 4), np.nan)], {}, "slice 1"),
         (SLICES, {"constraints": {1: "nonnegative"}}, "cross product"),
         (SLICES, {"constraints": polyad.L1(1)}, "L1"),
         (SLICES, {"mask": SLICES[:2]}, "mask must"),

@@ -112,6 +112,20 @@ def test_completion():
     assert distance(polyad.cp(x, 3).to_tensor(), truth) < 1e-3
 
 
+def test_a_model_remembers_that_absent_cells_were_missing():
+    model = polyad.cp(x := sparse.COO(X), 2, absent="missing")
+    assert distance(model.transform(x), model.factors[0] * model.weights) < 1e-3
+    assert polyad.diagnostics.relative_sse(model, x) == pytest.approx(model.info.relative_error**2)
+
+
+@pytest.mark.parametrize("convert", [sparse.COO, lambda x: torch.tensor(x).to_sparse(), np.array])
+def test_long_sums_keep_their_digits_in_single_precision(convert, rng):
+    x = np.where(rng.random((100_000, 2, 2)) < 0.001, 2, 1).astype(np.float32)
+    expected = polyad.cp(x.astype(float), 1).info.relative_error
+    model = polyad.cp(convert(x), 1, max_iter=100)
+    assert distance(tensor_of(model), x) == pytest.approx(expected, rel=1e-4)
+
+
 def test_analysis_agrees_with_dense_data():
     x, model, tucker = sparse.COO(X), polyad.cp(X, 2), polyad.tucker(X, (2, 3, None))
     for name in "sse", "core_consistency", "variation", "slab_sse":
@@ -177,6 +191,8 @@ def test_files(tmp_path):
         (tmp_path / "x.tns").write_text(f"1 2 3 4\n{line}\n")
         with pytest.raises(ValueError, match=f"row 2: .*{message}"):
             polyad.read(tmp_path / "x.tns")
+    (tmp_path / "x.tns").write_text("532924 17262471 2480308 1443 2\n1 1 1 1 1\n")
+    assert polyad.read(tmp_path / "x.tns").data.nnz == 2
     (tmp_path / "x.csv").write_text("user,item,value\na,p,0\nb,q,2\n")
     x = polyad.read(tmp_path / "x.csv", absent="missing")
     np.testing.assert_equal(x.data.todense(), [[0, np.nan], [np.nan, 2]])

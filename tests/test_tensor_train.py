@@ -64,6 +64,8 @@ def test_rounding_a_train_far_beyond_memory(rng):
     doubled = polyad.TensorTrain([cores[0].sum(0)[None], *cores[1:-1], cores[-1].sum(2)[..., None]])
     rounded, index = doubled.round(max_error=1e-10), rng.integers(5, size=(9, 40))
     assert set(rounded.ranks) == {2}
+    with pytest.raises(ValueError, match="over 10¹⁵ GB"):
+        rounded.to_tensor()
     assert rounded.at(index) == pytest.approx(doubled.at(index), rel=1e-6)
 
 

@@ -72,12 +72,15 @@ def _sums(
     # Each thread's own sums must be small beside the cells that it reads.
     threads = min(_count_threads(values.size * shape[1]), 1 + len(index) // (8 * shape[0]))
 
+    double = np.result_type(values, tables[0], np.float64)
+
     def run(first: int, last: int) -> Array:
-        sums = np.zeros((len(values), *shape), tables[0].dtype)
+        sums = np.zeros((len(values), *shape), double)  # long sums lose digits in single precision
         add(sums, values, index, tuple(tables), tuple(indices), first, last)
         return sums
 
-    return functools.reduce(np.ndarray.__iadd__, _in_runs(run, len(index), threads))
+    sums = functools.reduce(np.ndarray.__iadd__, _in_runs(run, len(index), threads))
+    return sums.astype(tables[0].dtype, copy=False)
 
 
 def _packed(arrays: Arrays) -> tuple[Array, ...]:

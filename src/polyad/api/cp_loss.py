@@ -8,6 +8,7 @@ from polyad.inputs.constraints import in_units
 from polyad.inputs.losses import check_rates, under_loss, with_loss
 from polyad.inputs.models import cp_parts, named_start
 from polyad.inputs.tensor import Tensor, Units
+from polyad.kernels.arrays import at_least
 from polyad.models.cp import CP
 from polyad.models.info import Info
 from polyad.solvers.cp import als, likelihood
@@ -53,8 +54,9 @@ def fit_loss(tensor: Tensor, rank: int, plan: Plan, loss: str) -> CP:
 def _measured(data: Likelihood, rows: Factors, plain: Data, units: Units) -> tuple[Array, Array]:
     """The squared relative error of the expected values, and the deviance."""
     deviance = data.deviance(rows, data.cells.model_values(rows))
-    error = plain.unweighted().relative(data.squared_error(rows))
+    energy = plain.unweighted().energy
+    energy = energy if units.scale is None else energy * units.scale**2
     return (
-        error if units.scale is None else error / units.scale**2,
+        data.squared_error(rows) / at_least(energy, 1.0),  # which only zeros fall short of
         deviance if units.weight_scale is None else deviance * units.weight_scale,
     )

@@ -116,9 +116,8 @@ def for_user(
         weights=weights,
         factors=factors,
         info=info,
-        labels=tensor.labels,
         constraints=modes if Constraints(modes).any else None,
-        chunks=tensor.chunks,
+        **tensor.origin(),
     )
 
 

@@ -13,16 +13,17 @@ from polyad.inputs import options
 from polyad.inputs.constraints import Modes, by_mode, check_orthogonal
 from polyad.inputs.memory import check_memory
 from polyad.inputs.models import beside
-from polyad.inputs.slices import Opened, opened_slices
+from polyad.inputs.slices import Opened, opened_slices, split_rows
 from polyad.inputs.tensor import Units
 from polyad.kernels.arrays import precision
 from polyad.models.info import Info, warn_unless_converged
-from polyad.models.parafac2 import PARAFAC2, split_rows
+from polyad.models.parafac2 import PARAFAC2
 from polyad.solvers.cp.components import Factors
 from polyad.solvers.cp.descent import Field
 from polyad.solvers.parafac2 import strategy
 from polyad.solvers.parafac2.als import Point
 from polyad.solvers.parafac2.result import canonical_parafac2, turned
+from polyad.solvers.parafac2.starts import feasible_starts, random_starts
 from polyad.solvers.updates.constraint import Constraint, Constraints
 
 
@@ -119,18 +120,18 @@ def fit_parafac2(given: Opened, rank: int, plan: Plan) -> tuple[PARAFAC2, Field]
     if isinstance(plan.init, str) and plan.init == "auto":
         fit = strategy.fit_auto_parafac2(*problem, rank, plan.starts, plan.rng, plan.settings)
     else:
-        first = strategy.random_starts(stack, count, rank, plan.starts or 1, plan.rng)
+        first = random_starts(stack, count, rank, plan.starts or 1, plan.rng)
         if isinstance(plan.init, PARAFAC2):
             first = _with_first(first, _start(plan.init, given, rank))
-        fit = strategy.fit_from(
-            *problem, strategy.feasible_starts(stack, problem[2], first), plan.settings
-        )
-    weights, factors = canonical_parafac2(fit.point.factors, plan.modes)
-    arrays, error = _for_user(
-        fit.data, fit.point, weights, factors, given.heights, given.tensor.units
+        fit = strategy.fit_from(*problem, feasible_starts(stack, problem[2], first), plan.settings)
+    weights, factors = canonical_parafac2(fit.point.factors, plan.modes, problem[1])
+    weights, factors, polars, error = _for_user(
+        fit.data, fit.point, weights, factors, given.tensor.units
     )
     model = PARAFAC2._of(
-        **dict(zip(PARAFAC2._parts, arrays, strict=True)),
+        weights=weights,
+        factors=factors,
+        projections=split_rows(polars, given.heights),
         info=Info.of(fit.outcome, (), read(error)),
         labels=given.labels,
         constraints=plan.modes if problem[2].any else None,
@@ -171,15 +172,11 @@ def _with_first(starts: Factors, model: Factors) -> Factors:
 
 @compiled
 def _for_user(
-    data: Slices,
-    point: Point,
-    weights: Array,
-    factors: Factors,
-    heights: tuple[int, ...],
-    units: Units,
-) -> tuple[tuple[Any, ...], Array]:
+    data: Slices, point: Point, weights: Array, factors: Factors, units: Units
+) -> tuple[Array, Factors, Array, Array]:
+    """The weights, the factors, the stacked projections, and their squared relative error."""
     weighted = (factors[0] * weights[..., None], *factors[1:])
     polars, squares = turned(data, point._replace(factors=weighted))
     columns = tuple(units.unbatched(rows.mT) for rows in factors)
-    arrays = units.unbatched(units.restored(weights)), columns, split_rows(polars[0, ...], heights)
-    return arrays, data.relative(namespace(squares).sum(squares, axis=1))
+    error = data.relative(namespace(squares).sum(squares, axis=1))
+    return units.unbatched(units.restored(weights)), columns, units.unbatched(polars), error

@@ -74,8 +74,7 @@ def rescal(
         relations=relations,
         entities=entities,
         info=info,
-        labels=tensor.labels,
-        chunks=tensor.chunks,
+        **tensor.origin(),
     )
 
 

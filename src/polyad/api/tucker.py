@@ -282,9 +282,8 @@ def wrapped(
         core=core,
         factors=factors,
         info=info,
-        labels=tensor.labels,
         constraints=modes,
-        chunks=tensor.chunks,
+        **tensor.origin(),
     )
 
 

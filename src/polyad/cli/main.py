@@ -41,6 +41,8 @@ def _say(kind: str, message: str) -> None:
     message = re.sub(
         rf"\b({_OPTIONS})=(?=(\w|')?)",
         lambda found: f"--{found[1].replace('_', '-')}{' ' if found[2] else ''}",
-        message.replace("constraints='nonnegative'", "--nonnegative"),
+        message.replace("chunked=False", "--no-chunked").replace(
+            "constraints='nonnegative'", "--nonnegative"
+        ),
     )
     print(f"polyad: {kind}: {' '.join(message.split())}", file=sys.stderr)

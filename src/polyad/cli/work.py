@@ -94,7 +94,8 @@ def _read(data: Input, run: Run, **reading: Any) -> Any:
     options["modes"] = data.modes and [name.strip() for name in data.modes.split(",")]
     if data.chunked is None:  # PARAFAC2 needs its slices in memory
         options["chunked"] = False if reading.get("ragged") else bool(run.scheduler) or None
-    return polyad.read(data.file, **options | reading)
+    x = polyad.read(data.file, **options | reading)
+    return {data.file.stem: x} if reading.get("ragged") and getattr(x, "ndim", 3) == 2 else x
 
 
 def _check_targets(targets: Iterable[Path | None], inputs: list[Path]) -> None:

@@ -1,12 +1,13 @@
 """Matrices with the same columns and any rows, in groups of about one height."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from polyad.backend import Array, compiled, namespace
-from polyad.kernels.arrays import at_least, conj, eye, precision, send, total
+from polyad.kernels.arrays import at_least, at_most, conj, eye, precision, real, send, total
 from polyad.kernels.norm import squared_norm
 
 
@@ -37,7 +38,9 @@ class Layout(NamedTuple):
         edges = itertools.pairwise(itertools.accumulate(heights, initial=0))
         own = [first + np.flatnonzero(used[first:last]) for first, last in edges]
         counts = np.array(list(map(len, own)))
-        classes = np.where(counts < rank, -1, np.log2(counts.max() / counts).astype(int))
+        classes = np.where(
+            counts < rank, -1, np.log2(counts.max() / np.maximum(counts, 1)).astype(int)
+        )
         members = [np.flatnonzero(classes == each) for each in np.unique(classes)]
         rows = [np.full((len(m), max(counts[m].max(), rank)), -1) for m in members]
         for table, numbers in zip(rows, members, strict=True):
@@ -90,7 +93,7 @@ class Slices(NamedTuple):
     values
         For each group, ``(1, slices, height, columns)``. Rows of padding are zero.
     holes
-        For each group, True where a cell is missing, or None. The padding of a short slice is.
+        For each group, the share of each cell that the model fills in: 1 if it is missing. Or None.
     lost
         The part of `energy` that compression has left out of `values`.
     is_noisy
@@ -102,6 +105,7 @@ class Slices(NamedTuple):
     layout: Layout
     energy: Array
     lost: Array
+    cells: int
     is_noisy: bool = False
 
     def relative(self, squares: Array) -> Array:
@@ -109,17 +113,23 @@ class Slices(NamedTuple):
         return squares / (self.energy + precision(self.energy).tiny)
 
 
-@compiled
-def slices(stack: Array, seen: Array | None, layout: Layout, energy: Array) -> Slices:
-    """The slices of ``stack (1, rows, columns)``, with ones in `seen` for the observed cells."""
-    holes: list[Array | None] = []
-    masks = layout.rows if seen is None else layout.grouped(seen)
+def slices(stack: Array, seen: Array | None, layout: Layout, energy: Array, noise: Array) -> Slices:
+    """The slices of ``stack (1, rows, columns)``, with ones in `seen` for the observed cells.
+
+    Nothing else bounds the rows that a short slice lacks, so they are pulled to zero with a weight
+    of the relative `noise`.
+    """
+    xp, holes, pull = namespace(stack), [], at_most(noise[0], 0.3)
+    pull = xp.where(pull < 1e-4, 0.0, pull)  # so slight a pull would take thousands of iterations
+    masks = [None] * len(layout.rows) if seen is None else layout.grouped(seen)
     for rows, is_short, mask in zip(layout.rows, layout.is_short, masks, strict=True):
-        if seen is None:
-            holes.append((rows < 0)[..., None] if is_short else None)
-        else:
-            holes.append(mask == 0 if is_short else (mask == 0) & (rows >= 0)[..., None])
-    return Slices(layout.grouped(stack), tuple(holes), layout, energy, 0 * energy)
+        is_own = xp.astype(rows >= 0, energy.dtype)[..., None]
+        shares = [(1 - is_own) * (1 - pull)] if is_short else []
+        shares += [] if mask is None else [is_own - real(mask)]
+        holes.append(total(shares) if shares else None)
+    return Slices(
+        layout.grouped(stack), tuple(holes), layout, energy, 0 * energy, math.prod(stack.shape)
+    )
 
 
 @compiled

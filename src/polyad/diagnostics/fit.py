@@ -1,13 +1,18 @@
 """How far a model of any kind is from the observed cells."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyad.backend import Array, compiled
-from polyad.inputs.labels import by_entry
+from polyad.inputs.labels import Labels, by_entry
+from polyad.inputs.options import mode_index
+from polyad.inputs.slices import split_rows
 from polyad.inputs.tensor import Tensor
+from polyad.kernels.arrays import precision
 from polyad.models.given import Fitted, as_model, in_numpy, opened_for
+from polyad.models.model import Model
+from polyad.models.parafac2 import PARAFAC2
 
 
 def sse(model: Any, x: Any, *, mask: Any = None) -> float:
@@ -40,24 +45,50 @@ def slab_sse(model: Any, x: Any, mode: Any = 0, *, mask: Any = None) -> Any:
 
     A slice with no observed cell gets NaN.
     """
-    model = as_model(model)
-    with opened_for(model, x, mask) as tensor:
-        mode = tensor.mode(mode)
-        squares = slice_squares(Fitted.of(model, tensor), tensor, mode)
-        return by_entry(squares, tensor.labels, mode, "slab_sse")
+    found = slabs(as_model(model), x, mode, mask)
+    return by_entry(found.squares, found.labels, found.mode, "slab_sse")
 
 
-def residuals(model: Any, x: Any, *, mask: Any = None) -> np.ndarray:
-    """``x − model`` in NumPy, in the model's order of modes, with NaN where `x` is missing."""
+def residuals(model: Any, x: Any, *, mask: Any = None) -> Any:
+    """``x − model`` in NumPy, in the model's order of modes, with NaN where `x` is missing.
+
+    For PARAFAC2 it is a list of slices.
+    """
     model = as_model(model)
     with opened_for(model, x, mask, any_kind=False) as tensor:
-        return np.asarray(tensor.in_numpy() - in_numpy(model._whole()))
+        if isinstance(model, PARAFAC2):
+            misses = tensor.in_numpy() - in_numpy(model._as_matrix()._whole())
+            return list(split_rows(misses, model.heights))
+        return tensor.in_numpy() - in_numpy(model._whole())
 
 
-def slice_squares(fitted: Fitted, tensor: Tensor, mode: int) -> np.ndarray:
+class Slabs(NamedTuple):
+    """The slices of one mode: their sums of squared errors, and their observed cells."""
+
+    squares: np.ndarray
+    cells: np.ndarray
+    mode: int
+    labels: Labels | None
+    rounding: float
+    """A sum of squares that is nothing more."""
+
+
+def slabs(model: Model, x: Any, mode: Any, mask: Any) -> Slabs:
     """`slab_sse`, bare."""
-    squares: np.ndarray = in_numpy(_slice_squares(fitted, (mode,))[0]) * tensor.scale() ** 2
-    return np.where(tensor.slice_cells(mode) > 0, squares, np.nan)
+    is_stacked = isinstance(model, PARAFAC2)
+    with opened_for(model, x, mask) as tensor:
+        labels = model.labels if is_stacked else tensor.labels
+        mode = mode_index(mode, len(model.shape), names=labels.names if labels else ())
+        axis = int(mode == 2) if is_stacked else mode
+        squares = (
+            in_numpy(_slice_squares(Fitted.of(model, tensor), (axis,))[0]) * tensor.scale() ** 2
+        )
+        cells, eps = tensor.slice_cells(axis), precision(tensor.data.energy).eps
+        if isinstance(model, PARAFAC2) and mode == 0:
+            firsts = np.cumsum((0, *model.heights[:-1]))
+            squares, cells = (np.add.reduceat(by_row, firsts) for by_row in (squares, cells))
+        squares = np.where(cells > 0, squares, np.nan)
+        return Slabs(squares, cells, mode, labels, (eps**0.6 * tensor.norm()) ** 2)
 
 
 def slice_variances(fitted: Fitted, tensor: Tensor) -> list[np.ndarray]:

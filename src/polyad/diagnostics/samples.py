@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from polyad.diagnostics.fit import slice_squares
+from polyad.diagnostics.fit import slabs
 from polyad.inputs import extras, options
 from polyad.inputs.labels import by_entry
 from polyad.kernels.arrays import precision
-from polyad.models.given import Fitted, as_model, in_numpy, opened_for
+from polyad.models.given import as_model, in_numpy
 from polyad.models.model import Model
+from polyad.models.parafac2 import PARAFAC2
 
 
 def leverage(model: Any, mode: Any = 0) -> Any:
@@ -65,13 +66,12 @@ def outliers(model: Any, x: Any, mode: Any = 0, *, p_value: float = 0.05, mask: 
     Its columns are ``leverage``, ``slab_sse``, ``high_leverage``, ``high_residual`` and
     ``outlier`` (either). ``attrs`` holds ``leverage_threshold`` and ``residual_threshold``.
     Each flags about a share `p_value` of ordinary samples, so a flag is a reason to look, not to
-    delete.
+    delete. For PARAFAC2, ``slab_sse`` is scaled to the mean size of a slice.
     """
     model = as_model(model)
-    with opened_for(model, x, mask) as tensor:
-        mode = tensor.mode(mode)
-        squares = slice_squares(Fitted.of(model, tensor), tensor, mode)
-        rounding = (precision(tensor.data.energy).eps ** 0.6 * tensor.norm()) ** 2
+    squares, cells, mode, labels, rounding = slabs(model, x, mode, mask)
+    if isinstance(model, PARAFAC2):  # a tall slice is no outlier for that
+        squares = squares * cells.mean() / np.maximum(cells, 1)
     pulls = _leverage(model, mode)
     limits = {
         "leverage_threshold": leverage_threshold(pulls[~np.isnan(squares)], p_value=p_value),
@@ -81,7 +81,7 @@ def outliers(model: Any, x: Any, mode: Any = 0, *, p_value: float = 0.05, mask: 
     misfit = (squares > limits["residual_threshold"]) & (squares > rounding)
     columns = {"leverage": pulls, "slab_sse": squares, "high_leverage": pulling}
     columns |= {"high_residual": misfit, "outlier": pulling | misfit}
-    table = extras.pandas().DataFrame(columns, tensor.labels and tensor.labels.indexes[mode])
+    table = extras.pandas().DataFrame(columns, labels and labels.indexes[mode])
     table.attrs.update(limits)
     return table
 

@@ -33,10 +33,8 @@ def from_tns(source: Source) -> Any:
     if (wrong := ~((indices >= 1) & (indices < 2**31) & (indices % 1 == 0)).all(axis=0)).any():
         raise source.error("its indices must be whole numbers from 1 to 2³¹.", wrong.argmax() + 1)
     indices = indices.astype(np.int64) - 1
+    if (repeats := pd.DataFrame(indices.T).duplicated()).any():
+        cell = (indices[:, repeats.idxmax()] + 1).tolist()
+        raise source.error(f"the cell {cell} is a duplicate.", repeats.idxmax() + 1)
     x = sparse_array(indices, values, tuple((indices.max(axis=1) + 1).tolist()), source)
-    if x.nnz < len(values):
-        second = pd.DataFrame(indices.T).duplicated().idxmax()
-        raise source.error(
-            f"the cell {(indices[:, second] + 1).tolist()} is a duplicate.", second + 1
-        )
     return labelled(x, [f"mode {mode}" for mode in range(x.ndim)], [None] * x.ndim)

@@ -1,11 +1,14 @@
 """A file, and what the user said about it."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from polyad.inputs import extras
 
@@ -72,9 +75,12 @@ def labelled(values: Any, names: Sequence[Any], indexes: Sequence[Any], name: An
 
 
 def sparse_array(indices: Any, values: Any, shape: tuple[int, ...], source: Source) -> Any:
-    """A pydata/sparse array, whose fill value says what absent cells are."""
-    fill = float("nan") if source.absent == "missing" else 0
-    return extras.need("sparse", "sparse").COO(indices, values, shape, fill_value=fill)
+    """A pydata/sparse array of distinct cells, whose fill value says what the others are."""
+    fill, known = np.nan if source.absent == "missing" else 0, {"has_duplicates": False}
+    if math.prod(shape) >= 2**63:  # beyond the flat index that the library would sort by
+        order, known["sorted"] = np.lexsort(indices[::-1]), True
+        indices, values = indices[:, order], values[order]
+    return extras.need("sparse", "sparse").COO(indices, values, shape, fill_value=fill, **known)
 
 
 @contextmanager

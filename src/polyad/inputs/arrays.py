@@ -1,5 +1,6 @@
 """Turning anything array-like into a floating array on the right backend."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -115,13 +116,18 @@ def _host_floating(x: Any, name: str) -> np.ndarray:
     try:
         array = np.where(x.mask, np.float32("nan"), x.data) if np.ma.is_masked(x) else np.asarray(x)
     except ValueError as error:
-        raise ValueError(f"{name} is ragged: its nested lists must have equal lengths.") from error
+        raise ValueError(
+            f"{name} is ragged: its nested lists must have equal lengths. "
+            "For slices that differ in their rows, use parafac2."
+        ) from error
     if array.dtype.kind == "O" and all(isinstance(v, int | float | np.number) for v in array.flat):
         array = np.array(array.tolist())
     kind, size = array.dtype.kind, array.dtype.itemsize
     if array.dtype.name == "bfloat16":
         return array.astype(np.float32)
     if kind not in "biufc":
+        if isinstance(x, Mapping):
+            raise TypeError(f"{name} is a dict, which only parafac2 takes. Pass one array.")
         held = "text" if kind in "SUT" else f"values of type {array.dtype}"
         raise TypeError(
             f"{name} must be an array of numbers, but it holds {held}. Convert it first."

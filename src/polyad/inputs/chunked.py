@@ -35,7 +35,8 @@ def as_dask(x: Any, own: tuple[int, ...] | None = None) -> Any:
             raise TypeError(
                 f"The chunks of x are {type(x._meta).__name__}. Make them NumPy arrays."
             )
-        return x
+        filled = tuple(tuple(filter(None, sizes)) for sizes in x.chunks)
+        return x.rechunk(filled, method="tasks")  # filtering leaves empty chunks
     stored = OnDisk(x)
     chunks, _ = _block_shape(stored.shape, own or stored.chunks, _room(stored) // 4)
     return da.from_array(stored, chunks, name=False, meta=np.empty((0,) * x.ndim, stored.dtype))

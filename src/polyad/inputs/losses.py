@@ -27,7 +27,8 @@ def under_loss(tensor: Tensor, loss: str) -> Likelihood:
     data: Any = tensor.data
     if isinstance(data, InBlocks):
         raise ValueError(
-            f"loss={loss!r} cannot be used with chunked data. Make it sparse or dense."
+            f"loss={loss!r} cannot be used with chunked data. "
+            "Load it, with chunked=False for a file, or make it sparse."
         )
     if loss == "bernoulli" and isinstance(data, Sparse):
         raise ValueError(

@@ -17,7 +17,7 @@ from polyad.backend import (
     namespace,
     read,
 )
-from polyad.data import Dense, InMemory
+from polyad.data import Dense, InMemory, Weighted
 from polyad.data.dense import weighted
 from polyad.inputs import cells, chunked, sparse
 from polyad.inputs.arrays import as_floating, check_detached, host_data_beside, is_host_data
@@ -36,6 +36,7 @@ def opened(
     cell_weights: Any = None,
     *,
     absent: str | None = None,
+    remembered: str | None = None,
     labels: Labels | None = None,
     beside: Array | None = None,
     differentiable: bool = False,
@@ -44,7 +45,8 @@ def opened(
 ) -> Iterator[Tensor]:
     """Check and place `x`, and compute at its full precision within the block.
 
-    `labels` are those of a bare `x`. Host data goes `beside` an array if one is given. Without
+    `remembered` is the `absent` of a model. `labels` are those of a bare `x`.
+    Host data goes `beside` an array if one is given. Without
     `any_kind`, sparse and chunked data is refused in the name of `who`.
     """
     batch_dims = whole_number(batch_dims, "batch_dims", minimum=0)
@@ -68,7 +70,9 @@ def opened(
             if value is not None:
                 raise ValueError(f"{name} cannot be used with {kind} data.")
     if stored:
-        opening = _sparse(stored, absent, beside)
+        opening = _sparse(
+            stored, absent or ("missing" if remembered == "missing" else None), beside
+        )
     elif is_chunked:
         opening = _chunked(chunked.as_dask(x), mask, beside)
     else:
@@ -85,7 +89,12 @@ def _sparse(stored: sparse.Stored, absent: str | None, beside: Array | None) -> 
         data, scale = sparse.as_sparse(stored, values, absent)
         _check_finite(data.energy, scale)
         del stored, values
-        yield Tensor(data, Units(scale, None, ()), None)
+        yield Tensor(
+            data,
+            Units(scale, None, ()),
+            None,
+            absent="missing" if isinstance(data, Weighted) else "zero",
+        )
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Matrices with the same columns, as one stacked matrix."""
 
-import math
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,10 +14,11 @@ from polyad.inputs.arrays import as_floating, is_host_data, together
 from polyad.inputs.cells import as_boolean
 from polyad.inputs.chunked import is_chunked
 from polyad.inputs.labels import Labels, aligned, strip
-from polyad.inputs.memory import check_memory
 from polyad.inputs.opening import opened
 from polyad.inputs.sparse import stored_cells
 from polyad.inputs.tensor import Tensor, needs_dense
+from polyad.inputs.warn import warn
+from polyad.kernels.arrays import send
 
 
 class Stack(NamedTuple):
@@ -26,14 +27,6 @@ class Stack(NamedTuple):
     values: Any
     heights: tuple[int, ...]
     labels: Labels | None
-
-    def padded(self, fill: Any) -> np.ndarray:
-        """The slices as one NumPy array, with `fill` below the shorter ones."""
-        shape = len(self.heights), max(self.heights), self.values.shape[1]
-        check_memory(16.0 * math.prod(shape), f"The slices, padded to shape {shape},")
-        tensor = np.full(shape, fill, read(self.values[:1, :]).dtype)
-        tensor[np.arange(shape[1]) < np.array(self.heights)[:, None]] = read(self.values)
-        return tensor
 
 
 class Opened(NamedTuple):
@@ -46,8 +39,10 @@ class Opened(NamedTuple):
     def layout(self, rank: int) -> Layout:
         """Groups for this rank. A row with no observed cell is left out."""
         used = self.tensor.slice_cells(0) > 0
-        if not (counts := np.add.reduceat(used, np.cumsum((0, *self.heights[:-1])))).all():
-            raise ValueError(f"No cell of slice {counts.argmin()} is observed. Leave it out.")
+        empty = np.flatnonzero(np.add.reduceat(used, np.cumsum((0, *self.heights[:-1]))) == 0)[:10]
+        if empty.size:
+            which = self.labels.describe(0, empty) if self.labels else empty.tolist()
+            warn(f"No cell is observed in the slices {which}, so their scores are zero.")
         return Layout.of(self.heights, used, rank, self.tensor.data.like)
 
 
@@ -65,10 +60,40 @@ def opened_slices(
 
 def stacked_mask(mask: Any, stack: Stack) -> Any:
     """A mask for each slice, as booleans that are laid out like `stack`."""
-    values, heights, _ = stacked(mask, "mask", stack.labels)
-    if (heights, values.shape) != (stack.heights, stack.values.shape):
-        raise ValueError("mask must hold a matrix for each slice, of that slice's shape.")
-    return as_boolean(values)
+    return as_boolean(
+        stacked_like(mask, "mask", stack.heights, stack.values.shape[1], stack.labels)
+    )
+
+
+def stacked_like(
+    slices: Any, name: str, heights: tuple[int, ...], columns: int, labels: Labels | None
+) -> Any:
+    """The values of other slices of the same shapes, in the same order wherever labels say it."""
+    stack = stacked(slices, name, labels)
+    edges = np.cumsum((0, *stack.heights))
+    rows = list(map(np.arange, edges, edges[1:]))
+    if labels and stack.labels:
+        if not isinstance(slices, list | tuple):
+            rows = [rows[k] for k in _places(stack.labels.indexes[0], labels.indexes[0], name)]
+        own, wanted = (each.indexes[1].get_level_values(1) for each in (stack.labels, labels))
+        ends = np.cumsum(heights)
+        for k, (entries, end, height) in enumerate(zip(rows, ends, heights, strict=False)):
+            rows[k] = entries[_places(own[entries], wanted[end - height : end], name)]
+    if (tuple(map(len, rows)), stack.values.shape[1]) != (heights, columns):
+        raise ValueError(f"{name} must hold a matrix for each slice, of that slice's shape.")
+    order = np.concat(rows)
+    if np.all(np.diff(order) > 0):
+        return stack.values
+    return namespace(stack.values).take(stack.values, send(order, stack.values), axis=0)
+
+
+def _places(own: Any, wanted: Any, name: str) -> Any:
+    """Where each wanted label is. Entries that are merely numbered are taken as they come."""
+    if own.is_unique and len(own) == len(wanted) and (places := own.get_indexer(wanted)).min() >= 0:
+        return places
+    if own.equals(wanted) or any(list(each) == list(range(len(each))) for each in (own, wanted)):
+        return np.arange(len(own))
+    raise ValueError(f"{name} has other labels for its slices, or for their rows.")
 
 
 def stacked(slices: Any, name: str, like: Labels | None = None) -> Stack:
@@ -153,8 +178,21 @@ def _matched(values: Any, own: Labels, like: Labels, what: str) -> tuple[Any, La
 
 
 def _joined(matrices: dict[str, Any]) -> Any:
-    if all(map(is_host_data, matrices.values())):
-        return np.concat(list(matrices.values()))
-    arrays = together(matrices)
-    with backend_of(arrays[0]).precision(arrays[0]):
-        return namespace(arrays[0]).concat(arrays)
+    is_host = all(map(is_host_data, matrices.values()))
+    return joined(list(matrices.values()) if is_host else together(matrices))
+
+
+def joined(matrices: Sequence[Array]) -> Array:
+    """Matrices one below the other. A compiler would take minutes over thousands of shapes."""
+    backend = backend_of(matrices[0])
+    if backend.compiler:
+        return send(np.concat(list(map(read, matrices))), matrices[0])
+    return backend.xp.concat(list(matrices))
+
+
+def split_rows(stack: Array, heights: tuple[int, ...]) -> tuple[Array, ...]:
+    """The way back from `joined`."""
+    if backend_of(stack).compiler:
+        return tuple(send(part, stack) for part in split_rows(read(stack), heights))
+    edges = itertools.pairwise(itertools.accumulate(heights, initial=0))
+    return tuple(stack[first:last, :] for first, last in edges)

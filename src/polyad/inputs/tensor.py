@@ -66,6 +66,12 @@ class Tensor(NamedTuple):
     """The data's cells as the user's library records them, if a gradient may be asked for."""
     chunks: tuple[tuple[int, ...], ...] | None = None
     """Those of chunked data."""
+    absent: str | None = None
+    """What the absent cells of sparse data are."""
+
+    def origin(self) -> dict[str, Any]:
+        """What a model remembers of the data that it was fitted to."""
+        return {"labels": self.labels, "chunks": self.chunks, "absent": self.absent}
 
     def differentiable(self, outputs: T, backward: Callable[[Any, Any, T], Any], *saved: Any) -> T:
         """`outputs`, with ``backward(data, saved, cotangents)`` as their gradient."""

@@ -52,14 +52,19 @@ def scatter(sums: Array, index: Array, terms: Array) -> Array:
 
 def sums_by_entry(terms: Callable[[slice], Array], index: Array, size: int, work: int) -> Array:
     """``(batch, size, columns)``: the sums of `terms`, which takes `work` numbers for each cell."""
-    sums = None
+    # One long running sum would lose digits, so the cells of a short mode are dealt into lanes.
+    xp, device, sums = namespace(index), Placement.of(index).device, None
+    lanes = max(1, min(index.shape[0] // (64 * size), 4096))
     for part in parts(index, work):
-        each = terms(part)
+        each, lane = (
+            terms(part),
+            xp.arange(part.stop - part.start, dtype=index.dtype, device=device),
+        )
         if sums is None:
-            shape, device = (each.shape[0], size, each.shape[2]), Placement.of(each).device
-            sums = namespace(each).zeros(shape, dtype=each.dtype, device=device)
-        sums = scatter(sums, index[part], each)
-    return sums
+            shape = each.shape[0], size * lanes, each.shape[2]
+            sums = xp.zeros(shape, dtype=each.dtype, device=device)
+        sums = scatter(sums, index[part] * lanes + lane % lanes, each)
+    return xp.sum(xp.reshape(sums, (shape[0], size, lanes, -1)), axis=2) if lanes > 1 else sums
 
 
 @kernel("sparse_mttkrp")

@@ -9,11 +9,12 @@ import numpy as np
 from polyad.backend import Array, compiled, detached, map_arrays, read
 from polyad.data import Data, Dense
 from polyad.inputs.arrays import as_floating, without_gradient
+from polyad.inputs.cells import as_boolean
 from polyad.inputs.labels import labels_of_factors, rearranged_with
 from polyad.inputs.layout import laid_out
 from polyad.inputs.models import beside, parts
 from polyad.inputs.opening import opened
-from polyad.inputs.slices import Stack, stacked, stacked_mask
+from polyad.inputs.slices import stacked_like
 from polyad.inputs.tensor import Tensor, Units
 from polyad.models.cp import CP
 from polyad.models.model import Model
@@ -83,7 +84,7 @@ class Fitted(NamedTuple):
     @classmethod
     def of(cls, model: Model, tensor: Tensor) -> "Fitted":
         """`model` beside a tensor of its own shape."""
-        head, factors = model._plain()
+        head, factors = model._as_matrix() if isinstance(model, PARAFAC2) else model._plain()
         head, *columns = (
             None if part is None else beside(part, tensor, tuple(part.shape), "The model")
             for part in (head, *factors)
@@ -101,11 +102,10 @@ class Fitted(NamedTuple):
 def opened_for(
     model: Model, x: Any, mask: Any = None, cell_weights: Any = None, any_kind: bool = True
 ) -> Iterator[Tensor]:
-    """`x` as data that matches `model` cell for cell."""
+    """`x` as data that matches `model` cell for cell. Slices are stacked into a matrix."""
     check_not_odds(model)
     if isinstance(model, PARAFAC2):
-        x, mask = _slices_for(model, x, mask).padded(np.nan), None
-        model = model._plain()._with(labels=model._padded_labels())
+        x, mask, model = _slices_for(model, x, mask), None, model._as_matrix()
     sizes = dict(getattr(x, "sizes", {}))
     for name, size in zip(model.names, model.shape, strict=False):
         if sizes.get(name, size) != size:  # matching would pass over entries without a word
@@ -115,26 +115,28 @@ def opened_for(
     x, labels, cells = rearranged_with(x, model.labels, "x", mask, cell_weights)
     x = without_gradient(x)
     with opened(
-        x, 0, *cells, labels=labels or model.labels, beside=model._arrays()[0], any_kind=any_kind
+        x,
+        0,
+        *cells,
+        remembered=model.absent,
+        labels=labels or model.labels,
+        beside=model._arrays()[0],
+        any_kind=any_kind,
     ) as tensor:
         if tensor.data.shape != model.shape:
             raise ValueError(f"x has shape {tensor.data.shape}, but the model has {model.shape}.")
         yield tensor
 
 
-def _slices_for(model: PARAFAC2, x: Any, mask: Any) -> Stack:
-    """`x` in NumPy, with NaN for missing cells, once it is known to match `model`."""
-    stack = stacked(x, "x", model.labels)
-    if (stack.heights, stack.values.shape[1]) != (model.heights, model.shape[2]):
-        raise ValueError("The slices of x do not have the shapes of the model's.")
-    if stack.labels and model.labels:
-        own, wanted = stack.labels.indexes[1], model.labels.indexes[1]
-        if not own.equals(wanted) and set(own) == set(wanted):
-            raise ValueError(
-                "x has the model's slices or rows in another order. Sort it as they were."
-            )
-    seen = True if mask is None else read(stacked_mask(mask, stack))
-    return stack._replace(values=np.where(seen, read(stack.values), np.nan))
+def _slices_for(model: PARAFAC2, x: Any, mask: Any) -> Any:
+    """The slices that match `model`, stacked in NumPy with NaN for missing cells."""
+    like = model.heights, model.shape[2], model.labels
+    values = read(stacked_like(x, "x", *like))
+    return (
+        values
+        if mask is None
+        else np.where(read(as_boolean(stacked_like(mask, "mask", *like))), values, np.nan)
+    )
 
 
 @compiled

@@ -77,6 +77,7 @@ def _model(archive: Any) -> Any:
         labels=labels and stored_labels.decoded(labels),
         constraints=constraints and tuple(Constraint(**mode) for mode in constraints),
         loss=loss_name(description["loss"]),
+        absent=description["absent"],
         chunks=description["chunks"] and tuple(map(tuple, description["chunks"])),
     )
     if labels and tuple(map(len, model.labels.indexes)) != model._label_counts():

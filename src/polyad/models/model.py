@@ -39,8 +39,8 @@ class Model(ABC):
         What was asked of each mode, if anything was.
     loss
         The loss that it was fitted under.
-    chunks
-        Those of the data, if it was chunked.
+    chunks, absent
+        The data's chunks if it had any, and what its absent cells were if it was sparse.
     """
 
     info: Info | None = dataclasses.field(default=None, kw_only=True)
@@ -48,6 +48,7 @@ class Model(ABC):
     constraints: tuple[Constraint, ...] | None = dataclasses.field(default=None, kw_only=True)
     loss: str = dataclasses.field(default="gaussian", kw_only=True)
     chunks: tuple[tuple[int, ...], ...] | None = dataclasses.field(default=None, kw_only=True)
+    absent: str | None = dataclasses.field(default=None, kw_only=True)
 
     _parts: ClassVar[tuple[str, ...]]
     """The fields that hold arrays, in the order of unpacking."""
@@ -122,7 +123,7 @@ class Model(ABC):
     @property
     def compression_ratio(self) -> float:
         """The tensor's cells per parameter."""
-        return math.prod(self.shape) / self.n_parameters
+        return math.prod(map(float, self.shape)) / self.n_parameters
 
     def to(self, backend: str, device: Any = None) -> Self:
         """The same model with its arrays on another backend or device."""
@@ -206,11 +207,11 @@ class Model(ABC):
     def _flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The fields that may hold traced arrays, and the others."""
         dynamic = tuple(getattr(self, name) for name in (*self._parts, "info"))
-        return dynamic, (self.labels, self.constraints, self.loss, self.chunks)
+        return dynamic, (self.labels, self.constraints, self.loss, self.chunks, self.absent)
 
     @classmethod
     def _unflatten(cls, static: tuple[Any, ...], dynamic: Any) -> Self:
-        names = (*cls._parts, "info", "labels", "constraints", "loss", "chunks")
+        names = (*cls._parts, "info", "labels", "constraints", "loss", "chunks", "absent")
         return cls._of(**dict(zip(names, (*dynamic, *static), strict=True)))
 
     def _with(self, **changes: Any) -> Self:

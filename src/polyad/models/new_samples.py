@@ -44,7 +44,14 @@ def opened_like(
     axis = batch_dims + mode
     new, labels, cells = rearranged_with(new, model.labels, "new", mask, cell_weights, [axis])
     with opened(
-        new, batch_dims, *cells, labels=labels, beside=model[0], absent=absent, any_kind=True
+        new,
+        batch_dims,
+        *cells,
+        labels=labels,
+        beside=model[0],
+        absent=absent,
+        remembered=model.absent,
+        any_kind=True,
     ) as tensor:
         shape = (*tensor.units.batch_shape, *tensor.data.shape)
         expected = (*model.shape[:axis], "any", *model.shape[axis + 1 :])

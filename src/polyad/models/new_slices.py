@@ -3,13 +3,15 @@
 from typing import Any
 
 from polyad.backend import Array, compiled, namespace
+from polyad.data.slices import Slices
 from polyad.inputs import options
 from polyad.inputs.labels import Labels
 from polyad.inputs.models import beside
 from polyad.inputs.slices import opened_slices
 from polyad.inputs.tensor import Units
 from polyad.models.info import Info, warn_unless_converged
-from polyad.solvers.parafac2.result import turned
+from polyad.solvers.parafac2.als import Point
+from polyad.solvers.parafac2.result import known_scores, turned
 from polyad.solvers.parafac2.strategy import MAX_ITER, fit_scores
 from polyad.solvers.updates.constraint import FREE, Constraint, Constraints
 
@@ -33,17 +35,22 @@ def slice_scores(model: Any, new: Any, mode: Any, mask: Any) -> tuple[Array, Arr
         held = Constraint(fixed=True)
         constraints = Constraints((Constraint(nonnegative=own.nonnegative), held, held))
         shared = tuple(beside(f, tensor, tuple(f.shape), "The model").mT for f in model.factors[1:])
+        error = model.info.relative_error if model.info else 0.01
         fit = fit_scores(
-            tensor.in_memory("PARAFAC2"), given.layout(model.rank), constraints, shared, settings
+            tensor.in_memory("PARAFAC2"),
+            given.layout(model.rank),
+            constraints,
+            shared,
+            error,
+            settings,
         )
         warn_unless_converged(Info.of(fit.outcome, ()), stops_early=True)
-        scores, norms = _in_units(
-            fit.point.factors[0], turned(fit.data, fit.point)[1], tensor.units
-        )
+        scores, norms = _in_units(fit.data, fit.point, tensor.units)
     return scores, norms, given.labels
 
 
 @compiled
-def _in_units(scores: Array, squares: Array, units: Units) -> tuple[Array, Array]:
+def _in_units(data: Slices, point: Point, units: Units) -> tuple[Array, Array]:
+    scores, squares = known_scores(point.factors[0], data.layout), turned(data, point)[1]
     norms = namespace(squares).sqrt(squares)
     return units.unbatched(units.restored(scores.mT)), units.unbatched(units.restored(norms))

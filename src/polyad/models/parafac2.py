@@ -1,17 +1,16 @@
 """The PARAFAC2 model."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, compiled, namespace, read
-from polyad.inputs.arrays import following, together
+from polyad.backend import Array, namespace, read
+from polyad.inputs.arrays import together
 from polyad.inputs.labels import Labels, by_entry
-from polyad.inputs.slices import Stack, slice_labels
+from polyad.inputs.slices import joined, slice_labels, split_rows
 from polyad.kernels.arrays import send
 from polyad.models.cp import CP
 from polyad.models.model import Model
@@ -88,7 +87,7 @@ class PARAFAC2(Model):
     def loadings(self) -> Sequence[Array]:
         """The factor of the slices, all `profiles` one below the other, and that of the columns."""
         with self._precision():
-            profiles = _stacked(tuple(self.projections), self.factors[1])
+            profiles = joined(self.projections) @ self.factors[1]
         return self.factors[0], profiles, self.factors[2]
 
     def to_slices(self) -> list[Array]:
@@ -115,9 +114,9 @@ class PARAFAC2(Model):
             rows = _scaled(self.loadings()[1], self.factors[0], self.heights)
         return CP._of(weights=self.weights, factors=(rows, self.factors[2]))
 
-    def _projected(self, stack: Stack) -> np.ndarray:
+    def _projected(self, stack: np.ndarray) -> np.ndarray:
         """``(slices, rank, columns)``: slices turned back, with the model's values for NaN."""
-        values = np.where(np.isnan(stack.values), read(self._as_matrix().to_tensor()), stack.values)
+        values = np.where(np.isnan(stack), read(self._as_matrix().to_tensor()), stack)
         pairs = zip(self.projections, split_rows(values, self.heights), strict=True)
         shared = [read(factor) for factor in self.factors]
         models = shared[1] * (shared[0] * read(self.weights))[:, None, :] @ shared[2].T
@@ -128,16 +127,6 @@ class PARAFAC2(Model):
                 for (p, rows), own in zip(pairs, models, strict=True)
             ]
         )
-
-    def _padded_labels(self) -> Labels | None:
-        """The labels of `to_tensor`. Rows are numbered, unless all slices have the same."""
-        if self.labels is None:
-            return None
-        (slices, both, columns), height = self.labels.indexes, self.shape[1]
-        rows = both.get_level_values(1)
-        is_shared = len(set(self.heights)) == 1 and rows[height:].equals(rows[:-height])
-        own = rows[:height] if is_shared else Labels.numbered([height]).indexes[0]
-        return Labels(self.labels.names, (slices, own, columns))
 
     def _axis_labels(self) -> Labels:
         count, _, columns = self.shape
@@ -150,26 +139,21 @@ class PARAFAC2(Model):
 
     def _plain(self) -> Tucker:
         weights, (rows, columns) = self._as_matrix()
-        core = Stack(read(rows) * read(weights), self.heights, None).padded(0)
-        with self._precision():
-            return Tucker._of(
-                core=following(core, columns, "The model"), factors=(None, None, columns)
-            )
+        core = np.zeros((*self.shape[:2], self.rank), read(rows).dtype)
+        core[np.arange(self.shape[1]) < np.array(self.heights)[:, None]] = read(rows) * read(
+            weights
+        )
+        return Tucker._of(core=send(core, columns), factors=(None, None, columns))
+
+    def _at(self, indices: tuple[Array, ...]) -> Array:
+        (which, row), edges = map(read, indices[:2]), np.cumsum((0, *self.heights))
+        is_own = row < np.diff(edges)[which]
+        place = send(np.where(is_own, edges[which] + row, 0).astype(np.int32), self.weights)
+        values = self._as_matrix()._at((place, indices[2]))
+        return namespace(values).where(send(is_own, values), values, 0.0)
 
     def _size(self) -> str:
         return f"rank={self.rank}"
-
-
-@compiled
-def split_rows(stack: Array, heights: tuple[int, ...]) -> tuple[Array, ...]:
-    """A stacked matrix as its slices."""
-    edges = itertools.pairwise(itertools.accumulate(heights, initial=0))
-    return tuple(stack[first:last, :] for first, last in edges)
-
-
-@compiled
-def _stacked(projections: tuple[Array, ...], blueprint: Array) -> Array:
-    return namespace(blueprint).concat(projections) @ blueprint
 
 
 def _scaled(profiles: Array, scores: Array, heights: tuple[int, ...]) -> Array:

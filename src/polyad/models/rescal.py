@@ -49,13 +49,8 @@ class RESCAL(Model):
     def to_tucker(self) -> Tucker:
         """The same model as a Tucker2 with two equal factors."""
         factors = self.entities, self.entities, None
-        return Tucker._of(
-            core=self.relations,
-            factors=factors,
-            info=self.info,
-            labels=self.labels,
-            chunks=self.chunks,
-        )
+        kept = {name: getattr(self, name) for name in ("info", "labels", "chunks", "absent")}
+        return Tucker._of(core=self.relations, factors=factors, **kept)
 
     def labelled(self) -> tuple[Any, Any]:
         """The relations in NumPy, and the entities as a DataFrame."""

@@ -32,6 +32,7 @@ def save(model: Any, path: PathLike) -> None:
         "labels": model.labels and stored_labels.encoded(model.labels),
         "constraints": model.constraints and [mode._asdict() for mode in model.constraints],
         "loss": model.loss,
+        "absent": model.absent,
         "chunks": model.chunks,
     }
     text = np.frombuffer(json.dumps(description).encode("ascii"), np.uint8)

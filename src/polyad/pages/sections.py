@@ -92,7 +92,11 @@ def _fit_sections(model: Model, x: Any, mask: Any) -> Iterator[Section]:
         picture = _picture(caption, plot.outliers, model, x, mask=mask)
         yield Section("Outliers", [picture], _cells(flagged) if len(flagged) else None)
     values = strip(x)[0]
-    if math.prod(model.shape) > 10**8 or is_chunked(values) or stored_cells(values):
+    if (
+        model.compression_ratio * model.n_parameters > 10**8
+        or is_chunked(values)
+        or stored_cells(values)
+    ):
         return
     pictures = [
         _picture("A slice; grey cells are missing.", plot.slices, model, x, worst, mask=mask),

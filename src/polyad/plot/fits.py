@@ -8,7 +8,9 @@ import numpy as np
 from polyad import diagnostics
 from polyad.inputs.labels import Labels
 from polyad.inputs.options import mode_index, whole_number
+from polyad.inputs.slices import split_rows
 from polyad.models.given import as_model, in_numpy, opened_for
+from polyad.models.parafac2 import PARAFAC2
 from polyad.plot import canvas
 from polyad.plot.canvas import ACCENT, MUTED, Figure, plain, text
 
@@ -73,10 +75,18 @@ def slices(
     model = as_model(model)
     with opened_for(model, x, mask, any_kind=False) as tensor:
         data, labels = tensor.in_numpy(), tensor.labels or Labels.numbered(model.shape)
+    labels = model._axis_labels() if isinstance(model, PARAFAC2) else labels
     chosen = _slice_at(index, mode, labels, model.shape)
-    place = tuple(chosen.get(axis, slice(None)) for axis in range(data.ndim))
-    down, across = (labels.axis(axis) for axis in range(data.ndim) if axis not in chosen)
-    data, fitted = data[place], in_numpy(model.to("numpy")._whole()[place])
+    if isinstance(model, PARAFAC2):
+        if 0 not in chosen:
+            raise ValueError("A PARAFAC2 model is drawn a slice at a time, so mode must be 0.")
+        own = split_rows(np.arange(len(data))[:, None], model.heights)[chosen[0]][:, 0]
+        data, fitted = data[own], in_numpy(model.to_slices()[chosen[0]])
+        down, across = (labels.indexes[1].get_level_values(1)[own], labels.names[1]), labels.axis(2)
+    else:
+        place = tuple(chosen.get(axis, slice(None)) for axis in range(data.ndim))
+        down, across = (labels.axis(axis) for axis in range(data.ndim) if axis not in chosen)
+        data, fitted = data[place], in_numpy(model.to("numpy")._whole()[place])
     shared = canvas.signed_scale(np.r_[plain(data), plain(fitted)])
     views = {"data": data, "model": fitted, "residual": data - fitted}
     where = ", ".join(
@@ -112,6 +122,7 @@ def convergence(models: Any, *, ax: Any = None) -> Figure:
 
 def _standardised(model: Any, x: Any, mask: Any) -> np.ndarray:
     values = diagnostics.residuals(model, x, mask=mask)
+    values = np.concat(values) if isinstance(values, list) else values
     values = values[~np.isnan(values)]
     values = np.r_[values.real, values.imag] if np.iscomplexobj(values) else values
     values = values / (np.abs(values).max() or 1)

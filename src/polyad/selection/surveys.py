@@ -11,7 +11,7 @@ from polyad.data import Dense
 from polyad.diagnostics.validation import HELD_OUT, compare_halves, deal, held_out_error
 from polyad.inputs import options
 from polyad.inputs.opening import opened
-from polyad.inputs.slices import Opened, Stack
+from polyad.inputs.slices import Opened
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
 from polyad.models.cp import CP
@@ -74,7 +74,7 @@ def survey_parafac2(slices: Any, ranks: list[int], **asked: Any) -> Survey:
 
 def _judged_slices(given: Opened, rank: int, plan: Plan) -> Judged:
     model, field = fit_parafac2(given, rank, _surveying(plan))
-    projected = model._projected(Stack(given.tensor.in_numpy(), given.heights, None))
+    projected = model._projected(given.tensor.in_numpy())
     # Each slice chooses its profiles, less their cross product, which all share.
     own = sum(n * rank - math.comb(min(n, rank) + 1, 2) for n in given.heights)
     freedom = own + rank * (len(given.heights) + model.shape[2] - 1) + rank * (rank - 1) // 2

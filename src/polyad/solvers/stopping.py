@@ -80,6 +80,8 @@ class Rule(NamedTuple):
         Whether it matters where the other starts end, even once one fits exactly.
     least_decay
         The least share by which gains are taken to fall from step to step, however they look.
+    jitter
+        In units of `eps`, the gain that rounding can feign for ever. It grows with a long mode.
     """
 
     tol: float
@@ -88,6 +90,7 @@ class Rule(NamedTuple):
     thrifty: bool = False
     surveying: bool = False
     least_decay: float = 1e-3
+    jitter: float = 0.01
 
     def resolution(self, cancellation: Array) -> Array:
         """The smallest difference between errors that means anything."""
@@ -128,7 +131,7 @@ def _verdict(old: Ledger, new: Ledger, rule: Rule) -> Ledger:
     converged = to_come <= rule.tol * visible + rounding
 
     closing = new.iterations >= old.window_end
-    converged |= closing & (new.pace >= old.window_pace) & (new.pace < 0.01 * rule.eps)
+    converged |= closing & (new.pace >= old.window_pace) & (new.pace < rule.jitter * rule.eps)
     # Growth that has become severe counts even once rounding stalls it, and so does a start
     # that was born with components a thousand times their sum.
     severe, extreme = new.cancellation > 5 * CANCELLING, new.cancellation > 100 * CANCELLING

@@ -113,7 +113,7 @@ def turns(values: Array, targets: Array) -> Array:
 def filled(data: Slices, point: Point) -> list[Array]:
     """Each group with the model's values in its holes."""
     groups = zip(data.values, data.holes, point.fills, strict=True)
-    return [v if holes is None else namespace(v).where(holes, fill, v) for v, holes, fill in groups]
+    return [v if holes is None else v + holes * fill for v, holes, fill in groups]
 
 
 def _extrapolated(state: State, constraints: Constraints) -> Point:
@@ -158,5 +158,8 @@ def _iteration(problem: Problem, point: Point) -> tuple[Point, Array]:
         tuple(factors),
         tuple(None if h is None else m for m, h in zip(models, data.holes, strict=True)),
     )
-    misses = (model - group for model, group in zip(models, filled(data, new), strict=True))
+    misses = (
+        model - values if holes is None else (model - values) * (1 - holes) ** 0.5
+        for model, values, holes in zip(models, data.values, data.holes, strict=True)
+    )
     return new, total(map(squared_norm, misses)) + data.lost

@@ -1,5 +1,7 @@
 """Escaping the local optima in which a slice has one component the wrong way round."""
 
+import numpy as np
+
 from polyad.backend import Array, compiled, namespace, read
 from polyad.data.slices import Slices
 from polyad.kernels.arrays import conj, eye, precision, real
@@ -9,9 +11,25 @@ from polyad.solvers.cp.components import Factors
 from polyad.solvers.loop import Run, Settings
 from polyad.solvers.parafac2 import als
 from polyad.solvers.parafac2.als import Problem, State, descend
-from polyad.solvers.updates.constraint import Constraint, Constraints
+from polyad.solvers.updates.constraint import FREE, Constraint, Constraints
 
 _ROUNDS = 10
+
+
+def with_positive_scores(problem: Problem) -> Problem:
+    """The problem to search on first. Scores are seldom negative, and wrong signs trap a start."""
+    scores, *others = problem.constraints.modes
+    if scores != FREE or precision(problem.data.values[0]).is_complex:
+        return problem
+    return Problem(problem.data, Constraints((Constraint(nonnegative=True), *others)))
+
+
+def released(problem: Problem, run: Run, settings: Settings) -> Run:
+    """The run of one start, gone on without `with_positive_scores` if that held a score back."""
+    factors, fills = run.state.point
+    if with_positive_scores(problem) is problem or np.all(read(factors[0]) != 0):
+        return run
+    return descend(problem, als.begin(problem.data, factors, fills), settings, run.ledger.growing)
 
 
 def with_better_signs(problem: Problem, run: Run, settings: Settings) -> Run:
@@ -38,7 +56,7 @@ def with_unsigned_start(problem: Problem, run: Run, start: Factors, settings: Se
         signed = _signs_of_data(data, rival.state)
         rival = descend(problem, als.begin(data, signed, rival.state.point.fills), settings)
         rival = with_better_signs(problem, rival, settings)
-        if rival.ledger.error[0] >= run.ledger.error[0]:
+        if rival.ledger.error[0] >= 0.97 * run.ledger.error[0]:  # too little to pay for the signs
             break
         run = rival
     return run
@@ -69,6 +87,9 @@ def _flipped(problem: Problem, state: State) -> tuple[Factors, Array]:
         for group, target in zip(als.filled(data, state.point), targets, strict=True)
     ]
     losses = data.layout.in_order([xp.sum(xp.abs(miss) ** 2, axis=(2, 3)) for miss in misses])
-    margin = 1e-4 * losses[:1, :] + precision(scores).eps * data.energy / losses.shape[1]
-    best = xp.argmin(xp.concat([losses[:1, :] - margin, losses[1:, :]]), axis=0)
+    # A sign that only noise decides is positive: a negative one must gain 9 × its variance.
+    price = 9 * state.loss / data.cells + precision(scores).eps * data.energy / losses.shape[1]
+    negatives = xp.sum(xp.astype(real(signs * scores) < 0, losses.dtype), axis=1)
+    costs = losses + price * negatives
+    best = xp.argmin(xp.concat([costs[:1, :] - price / 2, costs[1:, :]]), axis=0)
     return (xp.take(signs[..., 0], best, axis=0).mT * scores, *others), xp.any(best > 0)

@@ -8,22 +8,32 @@ import numpy as np
 from polyad.backend import Array, compiled, namespace, read
 from polyad.data import Dense, InMemory, WeightedDense
 from polyad.data.slices import Layout, Slices, compressed, slices
-from polyad.kernels.arrays import conj, eye, gaussian, precision, send
+from polyad.kernels.arrays import full, precision, real
 from polyad.kernels.norm import squared_norm, unit_rows
 from polyad.kernels.products import sum_of_outer_products
-from polyad.kernels.solve import row_gram, solve
 from polyad.kernels.svd import hidden_at_rank
 from polyad.solvers.batch import take_starts
 from polyad.solvers.cp import als as cp_als
+from polyad.solvers.cp import descent
 from polyad.solvers.cp.components import Factors, expanded
 from polyad.solvers.cp.descent import Field
-from polyad.solvers.cp.starts import adapted
 from polyad.solvers.cp.strategy import fit_auto
 from polyad.solvers.loop import Run, Settings
 from polyad.solvers.outcome import Outcome, best_starts, winners
 from polyad.solvers.parafac2 import als
 from polyad.solvers.parafac2.als import Point, Problem, descend
-from polyad.solvers.parafac2.signs import with_better_signs, with_unsigned_start
+from polyad.solvers.parafac2.signs import (
+    released,
+    with_better_signs,
+    with_positive_scores,
+    with_unsigned_start,
+)
+from polyad.solvers.parafac2.starts import (
+    count_starts,
+    even_scores,
+    feasible_starts,
+    leading_starts,
+)
 from polyad.solvers.stopping import Status
 from polyad.solvers.updates.constraint import FREE, Constraints
 
@@ -58,38 +68,40 @@ def fit_auto_parafac2(
     width = min(rank + 4, columns)
     basis, floor = _leading(whole, width, rank)
     narrows = constraints.modes[2] == FREE and rank <= width < 0.8 * columns
-    bases, guess = (None, None, basis if narrows else None), _whole_slices(whole, layout)
-    is_noisy = bool(read(floor)[0] > 1e10 * precision(floor).eps)
-    problem = Problem(compressed(guess, rank, bases[2], is_noisy), constraints)
+    noise, eps = math.sqrt(read(floor)[0]), precision(floor).eps
+    bases, guess = (None, None, basis if narrows else None), _sliced(whole, layout, floor)
+    problem = Problem(compressed(guess, rank, bases[2], noise**2 > 1e10 * eps), constraints)
 
-    count = starts or _count_starts(problem.data, rank)
-    first = _starts(problem, None if narrows else basis, width, rank, count, rng)
+    count, positive = starts or count_starts(problem.data, rank), with_positive_scores(problem)
+    first = leading_starts(problem, None if narrows else basis, width, rank, count, rng)
     first = feasible_starts(stack, constraints, first)
-    run = descend(problem, als.begin(problem.data, first), rough)
-    state, found = winners(run, run.ledger.error, settings.rule)
-    best = Run(state, take_starts(run.ledger, best_starts(run, run.ledger.error, settings.rule)))
-    if found.error[0] > _FAR * read(floor)[0] + precision(floor).eps:
+    race = descend(positive, als.begin(problem.data, first), rough)
+    winner = best_starts(race, race.ledger.error, settings.rule)
+    best = released(
+        problem, Run(take_starts(race.state, winner), take_starts(race.ledger, winner)), rough
+    )
+    if best.ledger.error[0] > _FAR * noise**2 + eps:
         best = with_unsigned_start(problem, best, take_starts(first, np.zeros(1, int)), rough)
     best = with_better_signs(problem, best, rough)
 
-    data, factors = (
-        _full_slices(stack, layout) if whole is not stack else guess,
-        best.state.point.factors,
+    data = guess if whole is stack else _sliced(stack, layout, floor)
+    factors, is_noisy = expanded(best.state.point.factors, bases), problem.data.is_noisy
+    fit = _finish(data, constraints, factors, settings, guess, is_noisy, best.ledger.growing)
+    ended = np.where(np.arange(count) == winner, fit.outcome.error, race.ledger.error)
+    field = Field(race.state.point.factors[::2], race.ledger.error, bases[::2])
+    return fit._replace(
+        outcome=fit.outcome._replace(start_errors=np.atleast_2d(ended)), field=field
     )
-    fit = _finish(
-        data, constraints, expanded(factors, bases), settings, guess, is_noisy, best.ledger.growing
-    )
-    ended = np.where(found.start_errors == found.error, fit.outcome.error, found.start_errors)
-    field = Field(run.state.point.factors[::2], run.ledger.error, bases[::2])
-    return fit._replace(outcome=fit.outcome._replace(start_errors=ended), field=field)
 
 
 def fit_from(
     stack: InMemory, layout: Layout, constraints: Constraints, factors: Factors, settings: Settings
 ) -> Fit:
     """The best fit that these starts lead to."""
-    data = _full_slices(stack, layout)
-    return _finish(data, constraints, factors, settings, data, False, None)
+    whole = _with_columns(stack, factors[2])
+    floor = _leading(whole, 1, factors[0].shape[1])[1]
+    data, guess = (_sliced(each, layout, floor) for each in (stack, whole))
+    return _finish(data, constraints, factors, settings, guess, False, None)
 
 
 def _finish(
@@ -112,61 +124,47 @@ def _finish(
 
 
 def fit_scores(
-    stack: InMemory, layout: Layout, constraints: Constraints, shared: Factors, settings: Settings
+    stack: InMemory,
+    layout: Layout,
+    constraints: Constraints,
+    shared: Factors,
+    error: float,
+    settings: Settings,
 ) -> Fit:
-    """The scores for a fixed blueprint and columns."""
-    data = _full_slices(stack, layout)
+    """The scores for the fixed blueprint and columns of a model that had this relative error."""
+    floor = full((1,), error**2, stack.energy)
+    data, guess = (
+        _sliced(each, layout, floor) for each in (stack, _with_columns(stack, shared[1]))
+    )
     problem = Problem(compressed(data, shared[0].shape[1], None, False), constraints)
-    state = als.begin(problem.data, (_even_scores(data, shared), *shared))
-    run = with_better_signs(problem, descend(problem, state, settings), settings)
+    state = als.begin(problem.data, (even_scores(guess, shared), *shared), guess.values)
+    run = released(problem, descend(with_positive_scores(problem), state, settings), settings)
+    run = with_better_signs(problem, run, settings)
     best, outcome = winners(run, run.ledger.error, settings.rule)
     return Fit(data, best.point, outcome, Field((), run.ledger.error, ()))
-
-
-@compiled
-def _even_scores(data: Slices, shared: Factors) -> Array:
-    """The size of each slice's least-squares profiles."""
-    xp, columns = namespace(data.energy), shared[1]
-    inverse = solve(row_gram(columns), conj(columns)).mT
-    sizes = [xp.linalg.vector_norm(group @ inverse, axis=2) for group in data.values]
-    return xp.astype(data.layout.in_order(sizes).mT, columns.dtype)
-
-
-def random_starts(
-    stack: InMemory, slices: int, rank: int, count: int, rng: np.random.Generator
-) -> Factors:
-    """Positive scores, since a wrong sign in one slice is a local optimum, and any columns."""
-    return _scaled(
-        stack.energy,
-        _scores(rng, count, rank, slices, stack.like),
-        gaussian(rng, (count, rank, stack.shape[1]), stack.like),
-    )
-
-
-def feasible_starts(stack: InMemory, constraints: Constraints, factors: Factors) -> Factors:
-    """Starts that meet the constraints."""
-    return adapted(cp_als.Problem(stack.target, constraints), factors)
-
-
-def _count_starts(data: Slices, rank: int) -> int:
-    polars = sum(group.shape[1] for group in data.values)
-    cost = 4 * sum(math.prod(group.shape) for group in data.values) + 600 * polars * rank**2
-    return 1 if rank == 1 else max(3, min(8, int(1e6 / cost)))
 
 
 def _completed(stack: InMemory, rank: int, rng: np.random.Generator, settings: Settings) -> Dense:
     """The stack has this rank as a matrix too, which says what belongs in its holes."""
     if isinstance(stack, Dense):
         return stack
-    brief = settings.changed(tol=1e-4, max_iter=20)
-    ridged = Constraints((FREE._replace(ridge=1e-3), FREE), _ridge_units(stack.energy))
-    fit = fit_auto(cp_als.Problem(stack, ridged), min(rank, *stack.shape), 1, rng, brief)
-    return _with_model(stack, fit.factors)
+    # The ridge holds rows with few cells back, and then falls to the level of the noise.
+    brief, modes = settings.changed(tol=1e-4, max_iter=20), (FREE._replace(ridge=1.0), FREE)
+    ridged = cp_als.Problem(stack, Constraints(modes, _ridge(stack, None)))
+    factors = fit_auto(ridged, min(rank, *stack.shape), 1, rng, brief).factors
+    ridged = cp_als.Problem(stack, Constraints(modes, _ridge(stack, factors)))
+    return _with_model(stack, descent.fit_from(ridged, factors, brief).factors)
 
 
 @compiled
-def _ridge_units(energy: Array) -> Array:
-    return namespace(energy).ones_like(energy)[:, None] * eye(2, energy)[:1, :]
+def _ridge(stack: WeightedDense, factors: Factors | None) -> Array:
+    xp = namespace(stack.energy)
+    share = (
+        1e-3 + 0 * stack.energy
+        if factors is None
+        else stack.relative(stack.residual(None, factors))
+    )
+    return xp.stack([share, 0 * share], axis=1)
 
 
 @compiled
@@ -176,53 +174,29 @@ def _with_model(stack: WeightedDense, factors: Factors) -> Dense:
     return Dense(values, stack.target.axes, squared_norm(values))
 
 
-@compiled
-def _whole_slices(stack: Dense, layout: Layout) -> Slices:
-    return slices(stack.in_mode_order(), None, layout, stack.energy)
+def _with_columns(stack: InMemory, columns: Array) -> Dense:
+    """The stack with each row's holes filled from the first start's columns."""
+    return stack if isinstance(stack, Dense) else _with_model(stack, _row_fits(stack, columns))
 
 
 @compiled
-def _full_slices(stack: InMemory, layout: Layout) -> Slices:
+def _row_fits(stack: WeightedDense, columns: Array) -> Factors:
+    columns = unit_rows(columns[:1, ...])
+    rows = full((1, columns.shape[1], stack.shape[0]), 0, columns)
+    equations = next(stack.equations([rows, columns], [0])).with_ridge(1e-4 + real(rows[..., :1]))
+    return equations.solve(equations.rhs), columns
+
+
+@compiled
+def _sliced(stack: InMemory, layout: Layout, floor: Array) -> Slices:
     seen = stack.weights.in_mode_order() if isinstance(stack, WeightedDense) else None
-    return slices(stack.target.in_mode_order(), seen, layout, stack.energy)
+    return slices(stack.target.in_mode_order(), seen, layout, stack.energy, floor**0.5)
 
 
 @compiled
 def _leading(stack: Dense, width: int, rank: int) -> tuple[Array, Array]:
     """The columns' singular vectors, and the squared error that no model of this rank can beat."""
-    vectors, energies = stack.leading_vectors(1, width, hidden_at_rank(rank))
+    vectors, energies = stack.leading_vectors(1, width, hidden_at_rank(min(rank, width)))
     return vectors, stack.relative(
         namespace(vectors).sum(energies[:, min(rank, energies.shape[1]) :], axis=1)
     )
-
-
-def _starts(
-    problem: Problem,
-    basis: Array | None,
-    width: int,
-    rank: int,
-    count: int,
-    rng: np.random.Generator,
-) -> Factors:
-    """Columns from the leading singular vectors: first those themselves, then mixtures."""
-    like, slices = problem.data.values[0], problem.data.layout.slice_places.shape[1]
-    mixtures = rng.standard_normal((count, rank, width)) * np.where(np.arange(width) < rank, 1, 0.1)
-    mixtures[0] = np.eye(rank, width) + 0.01 * mixtures[0]
-    columns = send(mixtures.astype(precision(like).host), like)
-    return _scaled(
-        problem.data.energy,
-        _scores(rng, count, rank, slices, like),
-        expanded([columns], [basis])[0],
-    )
-
-
-def _scores(rng: np.random.Generator, count: int, rank: int, slices: int, like: Array) -> Array:
-    return send(rng.uniform(0.5, 1.5, (count, rank, slices)).astype(precision(like).host), like)
-
-
-@compiled
-def _scaled(energy: Array, scores: Array, columns: Array) -> Factors:
-    xp, rank = namespace(scores), scores.shape[1]
-    size = (energy / rank)[:, None, None] ** (1 / 6)
-    blueprint = xp.zeros_like(scores[..., :1]) + eye(rank, scores)
-    return tuple(unit_rows(rows) * size for rows in (scores, blueprint, columns))

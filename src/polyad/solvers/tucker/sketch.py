@@ -22,6 +22,7 @@ from polyad.solvers.tucker.hosvd import (
 )
 
 _LARGEST_CORE = 2**18  # cells, up to which a compression is wider than the ranks
+_LONG = 2**19  # numbers that may be spent on a long mode, beyond its factor
 
 
 def compression(data: Complete, widths: Ranks, rng: np.random.Generator) -> Projection:
@@ -41,10 +42,11 @@ def rough_hosvd(data: Complete, ranks: Ranks, rng: np.random.Generator) -> Proje
 
 
 def with_spare(shape: tuple[int, ...], ranks: Ranks) -> Ranks:
-    """Ranks raised by up to ten, while the core stays small."""
+    """Ranks raised by up to ten, while the core and the bases stay small."""
 
     def raised(spare: int) -> Ranks:
-        return tuple(r and min(r + spare, size) for r, size in zip(ranks, shape, strict=True))
+        pairs = zip(ranks, shape, strict=True)
+        return tuple(r and min(r + min(spare, 1 + _LONG // size), size) for r, size in pairs)
 
     def cells(widths: Ranks) -> int:
         return math.prod(width or size for width, size in zip(widths, shape, strict=True))
@@ -57,7 +59,9 @@ def spectra(data: Complete, widths: Ranks, rng: np.random.Generator) -> tuple[Sp
     widest, bases = max(width or 0 for width in widths), (None,) * len(widths)
     # More columns average more noise out, so take what is cheap beside the pass and its result.
     cheap = 2 * 10**7 // data.like.shape[1] if isinstance(data, Sparse) else 128
-    columns = max(2 * widest, min(cheap, 16 * widest, 2**22 // max(data.shape)))
+    columns = max(
+        widest + 2, min(max(cheap, 2 * widest), 16 * widest, 4 * _LONG // max(data.shape))
+    )
     for _ in range(4 if isinstance(data, Sparse) else 2):
         sizes = (n if b is None else b.shape[1] for n, b in zip(data.shape, bases, strict=True))
         noise = tuple(gaussian(rng, (1, columns, size), data.like) for size in sizes)

@@ -62,18 +62,28 @@ def fit_hooi(
         cut = _truncated(data.shape, ranks)
         if sum(rank is not None for rank in cut) < 2:  # one SVD is the optimum
             return fit_hosvd(data, ranks)
-    elif None in ranks:  # a projection on all other modes would be as large as the data
+    elif not _has_room_for_hooi(data, ranks):
         problem = als.Problem(data, (FREE,) * len(ranks), False)
         return fit_als(problem, ranks, init, starts, rng, settings)
     state = _starts(data, cut, init, starts, rng)
     data, like = for_each_start(data, starts), state.core.values
     if isinstance(data, Chunked):
-        run = iterate(search.step, data, Run.new(search.begin(state), like), settings, stride=None)
+        run = iterate(
+            search.step, data, Run.new(search.begin(data, state), like), settings, stride=None
+        )
         run = run._replace(state=run.state.model)
     else:
         run = iterate(hooi.sweep, data, Run.new(state, like), settings, stride=None)
     best, outcome = winners(run, read(relative_error(data, run.state)), settings.rule)
     return canonical(best, ranks), outcome
+
+
+def _has_room_for_hooi(data: Complete, ranks: Ranks) -> bool:
+    """Whether the projections on all modes but one are small beside the data."""
+    if None in ranks:
+        return False
+    cells = search.partial_cells(data.shape, list(filter(None, ranks)))
+    return not isinstance(data, Chunked) or cells <= max(math.prod(data.shape) / 32, 2**20)
 
 
 def fit_within(
@@ -124,6 +134,8 @@ def _compresses(problem: als.Problem, ranks: Ranks) -> bool:
     """Whether a constrained fit is better begun on a core."""
     data = problem.data
     if None in ranks or not isinstance(data, Dense | Chunked):
+        return False
+    if set(problem.modes) == {FREE}:
         return False
     cells = math.prod(filter(None, with_spare(data.shape, ranks)))
     return isinstance(data, Chunked) or math.prod(data.shape) > max(1e5, 8 * cells)
