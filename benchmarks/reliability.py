@@ -9,7 +9,7 @@ import numpy as np
 import polyad
 from benchmarks.measure import error_of, on_host
 from benchmarks.peers import TUNED, tensorly_cp
-from benchmarks.workloads import random_planted_problem
+from benchmarks.workloads import planted_for_selection, random_planted_problem
 
 SOLVERS = {
     "polyad": lambda x, rank: polyad.cp(x, rank),
@@ -32,6 +32,9 @@ def main(argv=None):
             f"median {np.median(seconds):.3f} s, total {seconds.sum():.0f} s",
             flush=True,
         )
+    problems = map(planted_for_selection, seeds)
+    right = sum(polyad.select_rank(x, range(1, rank + 3)).rank == rank for x, rank in problems)
+    print(f"select_rank finds the planted rank in {right} of {len(seeds)}")
 
 
 def attempt(solver, seed):

@@ -204,7 +204,7 @@ def seconds(call, given):
     while len(times) < 7 and ((len(times) < 2 and sum(times) < 12) or sum(times) < 0.15):
         start = time.perf_counter()
         result = call(given)
-        last = first_array(tuple(result) if hasattr(result, "_parts") else result)
+        last = first_array(tuple(result) if hasattr(result, "to_tensor") else result)
         getattr(last, "block_until_ready", bool)()
         times.append(time.perf_counter() - start)
         if times[0] > 1 and "jax" not in type(given.x).__module__:

@@ -43,6 +43,13 @@ def _cholesky_solver(dtype: np.dtype[Any]) -> Any:
 def _solve(gram: Array, rhs: Array) -> Array:
     rank, columns = rhs.shape[-2:]
     scale, shift = _regularisers(rank, gram.dtype)
+    if (
+        columns == 1
+        and rank <= 16
+        and rhs.size >= 24 * rank**2 + 100
+        and gram.shape[:-2] == rhs.shape[:-2]
+    ):
+        return _solve_side_by_side(gram, rhs, scale[0, 0], shift[0, 0])
     gram = gram * scale
     gram += shift
     # SciPy has its own BLAS threads, which fight NumPy's: keep to sizes that use only one.
@@ -52,6 +59,32 @@ def _solve(gram: Array, rhs: Array) -> Array:
             return solution[None].copy()  # in C order, like the arrays that it will meet
     # LAPACK's triangular solves are much slower than a product once there are many columns.
     return np.linalg.inv(gram) @ rhs if columns > 2 * rank else np.linalg.solve(gram, rhs)
+
+
+def _solve_side_by_side(gram: Array, rhs: Array, scale: Any, shift: Any) -> Array:
+    """Many tiny systems, by elimination with the systems along the last axis.
+
+    LAPACK would spend most of its time on being called.
+    """
+    rank = rhs.shape[-2]
+    matrices, sides = gram.reshape(-1, rank, rank), rhs.reshape(-1, rank)
+    solution, step = np.empty(sides.shape, np.result_type(gram, rhs)), 2**16 // rank**2
+    for first in range(0, len(sides), step):
+        rows = matrices[first : first + step].transpose(1, 2, 0).astype(solution.dtype, order="C")
+        side = sides[first : first + step].T.astype(solution.dtype, order="C")
+        diagonal = rows.reshape(rank * rank, -1)[:: rank + 1]
+        floors = diagonal.real * (scale - 1) + shift
+        diagonal += floors
+        for k in range(rank):
+            inverse = 1 / np.maximum(rows[k, k].real, floors[k])  # rounding may eat a pivot
+            rows[k, k + 1 :] *= inverse
+            side[k] *= inverse
+            side[k + 1 :] -= rows[k + 1 :, k] * side[k]
+            rows[k + 1 :, k + 1 :] -= rows[k + 1 :, k, None] * rows[k, k + 1 :]
+        for k in range(rank - 1, 0, -1):
+            side[:k] -= rows[:k, k] * side[k]
+        solution[first : first + step] = side.T
+    return solution.reshape(rhs.shape)
 
 
 def _inner(a: Array, b: Array) -> Array:

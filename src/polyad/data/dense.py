@@ -175,6 +175,13 @@ class WeightedDense(Weighted):
         seen = self.weights.values != 0
         return weighted(self.bare_values(), seen, self.target.axes)
 
+    def filled(self, model: Array) -> Dense:
+        """Each value, mixed with a model's as far as its weight falls short of 1."""
+        values = 1 - self.weights.values
+        values *= model
+        values += self.target.values
+        return Dense(values, self.target.axes, squared_norm(values))
+
     def bare_values(self) -> Array:
         """The values without their weights, and zero where they are missing."""
         weights = self.weights.values

@@ -19,7 +19,7 @@ from polyad.selection.evidence import Evidence, Judged, gather
 from polyad.solvers.cp.strategy import SURVEY_TOL, compress
 
 _FOLDS = 5
-_LARGE = 10**6  # cells
+_LARGE = 10**5  # cells
 
 
 class Survey(NamedTuple):

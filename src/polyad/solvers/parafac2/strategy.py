@@ -9,7 +9,7 @@ from polyad.backend import Array, compiled, namespace, read
 from polyad.data import Dense, InMemory, WeightedDense
 from polyad.data.slices import Layout, Slices, compressed, slices
 from polyad.kernels.arrays import full, precision, real
-from polyad.kernels.norm import squared_norm, unit_rows
+from polyad.kernels.norm import unit_rows
 from polyad.kernels.products import sum_of_outer_products
 from polyad.kernels.svd import hidden_at_rank
 from polyad.solvers.batch import take_starts
@@ -169,9 +169,7 @@ def _ridge(stack: WeightedDense, factors: Factors | None) -> Array:
 
 @compiled
 def _with_model(stack: WeightedDense, factors: Factors) -> Dense:
-    model = sum_of_outer_products(stack.target.by_axis(factors))
-    values = stack.target.values + (1 - stack.weights.values) * model
-    return Dense(values, stack.target.axes, squared_norm(values))
+    return stack.filled(sum_of_outer_products(stack.target.by_axis(factors)))
 
 
 def _with_columns(stack: InMemory, columns: Array) -> Dense:

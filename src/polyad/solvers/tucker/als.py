@@ -13,7 +13,7 @@ from polyad.kernels.products import mode_product
 from polyad.solvers.stopping import Report
 from polyad.solvers.tucker.core import improved_core
 from polyad.solvers.tucker.hosvd import Projection, canonical, ranks_of
-from polyad.solvers.updates.constraint import Constraint
+from polyad.solvers.updates.constraint import FREE, Constraint
 from polyad.solvers.updates.penalties import Strengths
 from polyad.solvers.updates.rule import feasible, next_boost, update
 
@@ -50,7 +50,9 @@ def begin(problem: Problem, start: Projection) -> Sweeps:
             if isinstance(data, Weighted):
                 basis = xp.where(data.coverage(mode)[:, None, :] > 0, basis, 0.0)
             bases[mode] = feasible(basis, constraint)
-    core = start.core._replace(values=xp.zeros_like(start.core.values))
+    core = start.core  # which suits the bases only if no constraint has changed them
+    if set(problem.modes) != {FREE}:
+        core = core.holding(xp.zeros_like(core.values))
     rhs = data.target.project(bases).values
     core = improved_core(data, core, tuple(bases), rhs, problem.nonnegative_core).core
     boost = xp.zeros_like(core.energy)

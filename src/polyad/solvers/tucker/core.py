@@ -56,8 +56,11 @@ def improved_core(
         length = at_most(at_least(length, 0.0), 1.0)[spread]
         change, image = length * change, length * image
     else:
-        enough = (3 * precision(rhs).eps) ** 2 * data.energy
-        change = conjugate_gradients(apply, _inverse(grams, ridge), residual, enough, _CG_STEPS)
+        inverse = _inverse(grams, ridge)
+        enough = (3 * precision(rhs).eps) ** 2 * data.energy + 1e-4 * inner(
+            residual, inverse(residual)
+        )
+        change = conjugate_gradients(apply, inverse, residual, enough, _CG_STEPS)
         image = apply(change)
     values = core.values + change
     values = at_least(values, 0.0) if nonnegative else values

@@ -1,11 +1,12 @@
 """Starting and running a Tucker fit."""
 
 import math
+from typing import cast
 
 import numpy as np
 
 from polyad.backend import compiled, first_array, map_arrays, namespace, read
-from polyad.data import Chunked, Complete, Compressed, Dense, InBlocks
+from polyad.data import Chunked, Complete, Compressed, Dense, InBlocks, WeightedDense
 from polyad.kernels.arrays import full, gaussian, send
 from polyad.kernels.svd import orthonormal_rows
 from polyad.solvers.batch import for_each_start, for_each_tensor, side_by_side
@@ -23,6 +24,7 @@ from polyad.solvers.tucker.hosvd import (
     truncate,
     widened,
 )
+from polyad.solvers.tucker.imputation import imputed, rounds_to_fill
 from polyad.solvers.tucker.sketch import compression, rough_hosvd, with_spare
 from polyad.solvers.updates.constraint import FREE, Constraint
 
@@ -114,7 +116,7 @@ def fit_als(
 ) -> tuple[Projection, Outcome]:
     """Alternating least squares, from the same starts. Fixed modes keep their bases in all."""
     data, source = problem.data, problem.data.proxy()
-    if isinstance(init, str) and init == "auto" and _compresses(problem, ranks):
+    if _is_auto(init) and _compresses(problem, ranks):
         small = compression(source, with_spare(data.shape, ranks), rng)
         first = widened(_starts(small.core, ranks, init, starts, rng, False), small.bases)
         stage = problem._replace(data=Compressed.of(*small))
@@ -122,7 +124,11 @@ def fit_als(
         best, _ = _descend(stage, _begun(stage, first, starts), starts, rough)
         best, outcome = _descend(problem, best, 1, settings)
     else:
-        first = _starts(source, ranks, init, starts, rng, orthonormal=False)
+        if _is_auto(init) and starts == 1 and None not in ranks and rounds_to_fill(data):
+            core, bases = imputed(cast("WeightedDense", data), ranks, rng)[1]
+            first = Projection(core._replace(energy=data.energy), bases)
+        else:
+            first = _starts(source, ranks, init, starts, rng, orthonormal=False)
         if isinstance(init, tuple):
             fixed = _with_fixed(first.bases, for_each_start(init, starts), problem.modes)
             first = first._replace(bases=fixed)
@@ -141,6 +147,10 @@ def _compresses(problem: als.Problem, ranks: Ranks) -> bool:
     return isinstance(data, Chunked) or math.prod(data.shape) > max(1e5, 8 * cells)
 
 
+def _is_auto(init: str | Bases) -> bool:
+    return isinstance(init, str) and init == "auto"
+
+
 def _begun(problem: als.Problem, first: Projection, starts: int) -> als.Sweeps:
     return als.begin(for_each_start(problem, starts), first)
 
@@ -150,7 +160,7 @@ def _descend(
 ) -> tuple[als.Sweeps, Outcome]:
     problem, stride = (
         for_each_start(problem, starts),
-        1 if isinstance(problem.data, InBlocks) else 2,
+        1 if isinstance(problem.data, InBlocks) or set(problem.modes) == {FREE} else 2,
     )
     run = iterate(als.sweep, problem, Run.new(state, state.boost), settings, stride)
     return winners(run, read(als.measured_errors(problem.data, run.state.model)), settings.rule)
@@ -159,14 +169,7 @@ def _descend(
 def count_starts(problem: als.Problem, init: str | Bases) -> int:
     """Constraints bring local optima, so try several starts while they are cheap."""
     constrained = any(mode.nonnegative or mode.unimodal for mode in problem.modes)
-    return (
-        5
-        if constrained
-        and isinstance(init, str)
-        and init == "auto"
-        and math.prod(problem.data.shape) < 1e5
-        else 1
-    )
+    return 5 if constrained and _is_auto(init) and math.prod(problem.data.shape) < 1e5 else 1
 
 
 def fit_core(problem: als.Problem, bases: Bases, settings: Settings) -> Run:
