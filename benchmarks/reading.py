@@ -1,6 +1,5 @@
 """Time `polyad.read` beside `pandas.read_csv` on long tables of five million rows."""
 
-import statistics
 import tempfile
 import timeit
 from functools import partial
@@ -29,10 +28,9 @@ def main():
         path = Path(folder, "table.csv")
         for name, table, spelling in tables():
             table.to_csv(path, index=False, na_rep="NA", **spelling)
-            ours, theirs = (
-                statistics.median(timeit.repeat(partial(read, path), number=1, repeat=3))
-                for read in (polyad.read, partial(pd.read_csv, **spelling))
-            )
+            readers = partial(polyad.read, path), partial(pd.read_csv, path, **spelling)
+            runs = [[timeit.timeit(read, number=1) for read in readers] for _ in range(9)]
+            ours, theirs = np.median(runs, axis=0)
             print(f"{name}: {ours:.2f} s, pandas {theirs:.2f} s, {ours / theirs:.2f}× its time")
 
 
