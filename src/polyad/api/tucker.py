@@ -23,6 +23,7 @@ from polyad.solvers.gradients.tucker import hosvd_backward, tucker_backward
 from polyad.solvers.loop import Settings
 from polyad.solvers.outcome import Outcome
 from polyad.solvers.tucker.als import Problem, nonnegative_core
+from polyad.solvers.tucker.als_strategy import count_starts, fit_als
 from polyad.solvers.tucker.bounded import truncate_within
 from polyad.solvers.tucker.hosvd import Bases, Projection
 from polyad.solvers.tucker.strategy import (
@@ -30,9 +31,7 @@ from polyad.solvers.tucker.strategy import (
     GRADIENT_TOL,
     MAX_ITER,
     TOL,
-    count_starts,
     finish,
-    fit_als,
     fit_hooi,
     fit_hosvd,
     fit_within,

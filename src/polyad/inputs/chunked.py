@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from polyad.data import Chunked, WeightedChunks
-from polyad.data.chunked import Blocks
+from polyad.data.blocks import Blocks
 from polyad.data.passes import Cuts, Piece, one_pass
 from polyad.inputs import extras
 from polyad.inputs.arrays import as_floating

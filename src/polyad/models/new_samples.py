@@ -26,8 +26,8 @@ from polyad.solvers.cp.scores import fit_scores
 from polyad.solvers.loop import Run, Settings
 from polyad.solvers.outcome import outcome
 from polyad.solvers.tucker import als
+from polyad.solvers.tucker.als_strategy import fit_core
 from polyad.solvers.tucker.hosvd import Projection
-from polyad.solvers.tucker.strategy import fit_core
 from polyad.solvers.updates.constraint import FREE
 
 

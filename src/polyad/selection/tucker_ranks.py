@@ -27,9 +27,10 @@ from polyad.selection.rank import summary_html
 from polyad.solvers.loop import Settings
 from polyad.solvers.outcome import Outcome
 from polyad.solvers.tucker.als import Problem
+from polyad.solvers.tucker.als_strategy import fit_als
 from polyad.solvers.tucker.bounded import corner_errors
 from polyad.solvers.tucker.hosvd import Projection, corner
-from polyad.solvers.tucker.strategy import MAX_ITER, TOL, fit_als, fit_hooi, fit_hosvd
+from polyad.solvers.tucker.strategy import MAX_ITER, TOL, fit_hooi, fit_hosvd
 from polyad.solvers.updates.constraint import FREE
 
 _ROWS = 200_000  # of the table, beyond which high ranks are spaced out

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from polyad.backend import Array, compiled, namespace
 from polyad.data import Data, InBlocks, Weighted
-from polyad.data.chunked import RowRule
+from polyad.data.blocks import RowRule
 from polyad.kernels.arrays import full, precision, product, real
 from polyad.kernels.norm import inner
 from polyad.kernels.solve import row_gram

@@ -5,25 +5,21 @@ badly, it only scouts: its best answer joins random starts in a second search.
 """
 
 import copy
-import math
-import operator
 
 import numpy as np
 
-from polyad.backend import compiled, is_traced, read
-from polyad.data import Chunked, Complete, Compressed, Data, Dense, Weighted, WeightedDense
+from polyad.backend import is_traced
+from polyad.data import Chunked, Complete, Compressed, Data, Dense, Weighted
 from polyad.solvers.batch import side_by_side
 from polyad.solvers.cp.als import Problem
-from polyad.solvers.cp.annealing import annealed, is_scant
 from polyad.solvers.cp.components import Factors, expanded
 from polyad.solvers.cp.costs import core_widths, count_full_starts, count_starts, sketch_widths
 from polyad.solvers.cp.descent import Fit, descend, fit_from
+from polyad.solvers.cp.missing import fit_if_filling_suffices, fit_weighted
 from polyad.solvers.cp.polish import polish
-from polyad.solvers.cp.starts import adapted, draw, fresh_starts, has_pencil, mixed_starts
+from polyad.solvers.cp.starts import adapted, draw, fresh_starts, mixed_starts
 from polyad.solvers.loop import Settings
-from polyad.solvers.stopping import Status
 from polyad.solvers.tucker.hosvd import Projection, corner, ranks_of
-from polyad.solvers.tucker.imputation import imputed, rounds_to_fill
 from polyad.solvers.tucker.sketch import compression
 
 TOL = 1e-8
@@ -66,7 +62,7 @@ def fit_auto(
     data = problem.data
     settings = settings._replace(rule=settings.rule._replace(thrifty=starts is None))
     unused = copy.deepcopy(rng)  # for the start that init="random" would take
-    if starts is None and (fit := _fit_if_filling_suffices(problem, rank, unused, settings)):
+    if starts is None and (fit := fit_if_filling_suffices(problem, rank, unused, settings)):
         return fit
     small = compress(data, rank, rng) if shared is None else _narrowed(shared, data.shape, rank)
     if small is None:
@@ -104,37 +100,6 @@ def fit_auto(
     return polish(problem, (None,) * len(first), run, errors, unused, settings)
 
 
-def _fit_if_filling_suffices(
-    problem: Problem, rank: int, rng: np.random.Generator, settings: Settings
-) -> Fit | None:
-    """With few cells missing, the fit from the filled tensor's best start, if that is enough.
-
-    No CP model beats the Tucker model of the same rank, so one that comes close needs no rivals.
-    """
-    data = problem.data
-    if problem.constraints.any or not (
-        isinstance(data, WeightedDense) and rounds_to_fill(data) and settings.rule.tol
-    ):
-        return None
-    ranks = tuple(min(rank, size) for size in data.shape)
-    spare = math.prod(ranks) + sum(map(operator.mul, ranks, data.shape))
-    if not has_pencil(data.shape, rank) or spare > math.prod(data.shape) / 4:
-        return None
-    whole, model = imputed(data, ranks, rng)
-    core = compiled(Dense.noting_loss)(model.core)
-    first = mixed_starts(core, draw(core, rank, 4, rng), algebraic=2)
-    scout = fit_from(Problem.plain(core), first, settings.changed(tol=1e-6, max_iter=60))
-    allowed = (
-        read(core.lost) / read(whole.energy) * (1.02 + 3 * math.prod(ranks) / math.prod(data.shape))
-    )
-    if np.any(scout.outcome.error > allowed) or np.any(
-        scout.outcome.status != Status.CONVERGED.value
-    ):
-        return None
-    fit = fit_from(problem, expanded(scout.factors, model.bases), settings)
-    return fit if np.all(fit.outcome.status == Status.CONVERGED.value) else None
-
-
 def _searching(data: Data, settings: Settings) -> Settings:
     """With ``tol=0`` the sweeps follow a search that does stop, and on a core digits are cheap."""
     is_rough = settings.rule.surveying and settings.rule.tol == SURVEY_TOL
@@ -145,9 +110,8 @@ def _searching(data: Data, settings: Settings) -> Settings:
 
 def _fit_in_full(problem: Problem, first: Factors, settings: Settings) -> Fit:
     search = _searching(problem.data, settings)
-    fit = (_fit_weighted if isinstance(problem.data, Weighted) else fit_from)(
-        problem, first, search
-    )
+    solve = fit_weighted if isinstance(problem.data, Weighted) else fit_from
+    fit = solve(problem, first, search)
     return fit if search is settings else fit_from(problem, fit.factors, settings)
 
 
@@ -163,15 +127,3 @@ def _with_others(data: Complete, first: Factors, starts: int, rng: np.random.Gen
         return first
     others = fresh_starts(data, first[0].shape[1], starts - 1, rng)
     return side_by_side([first, others], data.energy.shape[0])
-
-
-def _fit_weighted(problem: Problem, first: Factors, settings: Settings) -> Fit:
-    """Anneal the starts if few cells are observed, or once they are seen to run away."""
-    if is_scant(problem, first[0].shape[1]):
-        return fit_from(problem, annealed(problem, first, settings), settings)
-    fit = fit_from(problem, first, settings)
-    if np.all(fit.outcome.status != Status.DIVERGING.value):
-        return fit
-    patient = settings._replace(rule=settings.rule._replace(thrifty=False))
-    again = fit_from(problem, annealed(problem, first, settings), patient)
-    return again if again.outcome.error.sum() < fit.outcome.error.sum() else fit

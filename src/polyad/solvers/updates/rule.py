@@ -8,7 +8,7 @@ constraints the move is checked, and the extrapolation restarts if it would rais
 from typing import NamedTuple
 
 from polyad.backend import Array, namespace
-from polyad.data.chunked import RowRule
+from polyad.data.blocks import RowRule
 from polyad.data.equations import Equations
 from polyad.kernels.arrays import at_least, choose, conj, precision, real, sign
 from polyad.kernels.norm import row_norms

@@ -1,0 +1,139 @@
+"""The blocks of a chunked tensor, and the questions that a worker answers for one of them."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyad.backend import Array
+from polyad.data.complete import Rows, only, without
+from polyad.data.dense import Dense, WeightedDense, weighted
+from polyad.data.equations import Equations
+from polyad.data.passes import Cuts, Piece, one_pass
+from polyad.kernels.pairs import Pairs
+
+Block = Dense | WeightedDense
+RowRule = Callable[[Equations, Array], Array]
+"""From the equations and the present values of some entries of a factor, their next values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """A Dask array of floating NumPy blocks.
+
+    Attributes
+    ----------
+    lead
+        The mode that a sweep begins with. If it is the only one that is cut, blocks are slabs.
+    room
+        The most numbers that a pass should hand back.
+    observed
+        If NaN marks missing cells: for each mode, how many cells of each slice are observed.
+    """
+
+    array: Any
+    lead: int
+    room: int
+    observed: tuple[np.ndarray, ...] = ()
+
+    @property
+    def are_slabs(self) -> bool:
+        """Whether each block holds whole slices of the leading mode."""
+        return bool(self.array.npartitions == self.array.numblocks[self.lead])
+
+    def gather(
+        self, ask: Callable[..., Iterable[Piece]], core: Dense | None, rows: Rows, *more: Any
+    ) -> list[np.ndarray]:
+        """One pass of ``ask(block, cuts, core, rows, *more)``, with the model cut to each block."""
+        job = functools.partial(_ask_block, ask, bool(self.observed), core, rows, more)
+        return one_pass(self.array, job)
+
+
+def _ask_block(
+    ask: Any, has_holes: bool, core: Any, rows: Rows, more: Any, values: np.ndarray, cuts: Cuts
+) -> Any:
+    values, axes = np.ascontiguousarray(values)[None], tuple(range(values.ndim))
+    unused = np.ones(1, values.real.dtype)
+    block: Block = Dense(values, axes, unused)
+    if has_holes:
+        seen = ~np.isnan(values)
+        block = weighted(np.where(seen, values, 0), seen, axes, unused)
+    pairs = list(zip(rows, cuts, strict=True))
+    if core is not None:
+        whole = (cut if each is None else slice(None) for each, cut in pairs)
+        core = core.holding(np.ascontiguousarray(core.values[:, *whole]))
+    return ask(block, cuts, core, [None if r is None else r[..., cut] for r, cut in pairs], *more)
+
+
+def _sides(equations: Equations, cut: slice) -> list[Piece]:
+    grams = [] if equations.bound is None else [Piece(equations.gram, {1: cut})]
+    return [Piece(equations.rhs, {2: cut}), *grams]
+
+
+def _projected(values: np.ndarray, cuts: Cuts, bases: Rows) -> Piece:
+    return Piece(values, {m + 1: cut for m, cut in enumerate(cuts) if bases[m] is None})
+
+
+def residual(block: Block, cuts: Cuts, core: Any, rows: Rows) -> list[Piece]:
+    """Its share of ‖x − model‖²."""
+    return [Piece(block.residual(core, rows))]
+
+
+def slice_squares(block: Block, cuts: Cuts, core: Any, rows: Rows, modes: Any) -> list[Piece]:
+    """The same by slice."""
+    squares = block.slice_squares(core, rows, modes)
+    return [Piece(each, {1: cuts[mode]}) for each, mode in zip(squares, modes, strict=True)]
+
+
+def cp_sides(block: Block, cuts: Cuts, core: None, rows: Any, modes: Any) -> Iterator[Piece]:
+    """Its share of each mode's CP equations."""
+    for mode, equations in zip(modes, block.equations(rows, modes), strict=True):
+        yield from _sides(equations, cuts[mode])
+
+
+def partials(block: Block, cuts: Cuts, core: None, rows: Any, lead: int) -> Iterator[Piece]:
+    """The values, and any mask, contracted along one mode: ``(starts, columns, *other sizes)``."""
+    sources = [(block.target, rows[lead])]
+    if isinstance(block, WeightedDense):
+        sources.append((block.weights, Pairs.of(rows[0].shape[1], rows[0]).products(rows[lead])))
+    place = dict(enumerate((*cuts[:lead], *cuts[lead + 1 :]), start=2))
+    for tensor, own in sources:
+        yield Piece(
+            np.moveaxis(tensor.project(only(lead, own, len(rows))).values, lead + 1, 1), place
+        )
+
+
+def slab(
+    block: Block, cuts: Cuts, core: None, rows: Any, lead: int, update: RowRule
+) -> Iterator[Piece]:
+    """Its next rows of the leading factor, and then each of `cp_sides` and `partials` in turn."""
+    equations = next(block.equations(rows, [lead]))
+    rows[lead] = update(equations, rows[lead])
+    yield Piece(rows[lead], {2: cuts[lead]})
+    for both in zip(
+        _sides(equations, cuts[lead]), partials(block, cuts, core, rows, lead), strict=True
+    ):
+        yield from both
+
+
+def tucker_sides(block: Block, cuts: Cuts, core: Dense, bases: Rows, mode: int) -> list[Piece]:
+    """Its share of a Tucker factor's equations."""
+    return _sides(block.tucker_equations(core, bases, mode), cuts[mode])
+
+
+def projection(block: Dense, cuts: Cuts, core: None, bases: Rows) -> list[Piece]:
+    """Its share of the projection."""
+    return [_projected(block.project(bases).values, cuts, bases)]
+
+
+def every_projection(block: Dense, cuts: Cuts, core: None, bases: Rows) -> Iterator[Piece]:
+    """Its share of each projection on all bases but one."""
+    for mode, partial in enumerate(block.all_but_one(bases, list(range(len(bases))))):
+        yield _projected(partial.values, cuts, without(bases, mode))
+
+
+def core_image(block: Block, cuts: Cuts, core: Dense, bases: Rows) -> list[Piece]:
+    """Its share of the left-hand side of the core's equations."""
+    return [_projected(block.core_operator(core, bases)(core.values), cuts, bases)]
