@@ -89,6 +89,7 @@ def oldest(session: nox.Session) -> None:
     needs = PROJECT["project"]["optional-dependencies"] | {"": PROJECT["project"]["dependencies"]}
     pins = [each.replace(">=", "==") for name in needs if name != "cupy" for each in needs[name]]
     tools = [each for each in group("test") if not each.startswith("torch")]
+    tools.append("pyparsing<3.3")  # later ones warn about that matplotlib
     session.install("-e", ".[all]", *(pin for pin in pins if "==" in pin), *tools)
     session.run(*PYTEST, *session.posargs, env=QUICK)
 

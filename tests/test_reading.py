@@ -14,7 +14,9 @@ import polyad
 from benchmarks import workloads
 
 AXES = {"sample": ["NA", "s2", "s10"], "em": [95.5, 300.0, 1000.0], "day": [1, 2, 10, 20]}
-X = xr.DataArray(np.random.default_rng(0).normal(size=(3, 3, 4)), AXES, list(AXES), "signal")
+X = xr.DataArray(
+    np.random.default_rng(0).normal(size=(3, 3, 4)).round(9), AXES, list(AXES), "signal"
+)
 LONG = X.to_series().reset_index()
 CLEAN = LONG.to_csv(index=False, lineterminator="\n")
 HEADER, *ROWS = CLEAN.splitlines()

@@ -60,7 +60,7 @@ def read_sheet(source: Source) -> Sheet:
     kept = [place for place, name in enumerate(header) if name or filled[place].any()]
     body = body[kept]
     if body.iloc[:, 1].hasnans:
-        lone = body.iloc[:, 0][body.iloc[:, 1:].isna().all(axis=1)].astype(object).fillna("")
+        lone = body.iloc[:, 0][body.iloc[:, 1:].isna().all(axis=1)].astype("string").fillna("")
         body = body.drop(lone.index[lone.astype(str).str.strip() == ""])
     if body.empty:
         raise source.error("there are no rows of data below the header.")
@@ -121,7 +121,7 @@ def _from_spreadsheet(source: Source) -> Sheet:
         rows = sheets[source.chosen(tables, "sheet", list(sheets))].to_python(skip_empty_area=False)
     cells = extras.pandas().DataFrame(rows, dtype=object)
     cells = cells.mask(cells == "")
-    head = cells.head(source.skip_rows + _HEAD).fillna("")
+    head = cells.head(source.skip_rows + _HEAD)
     header, row, first = _layout(
         [[spelt(cell) or "" for cell in row] for row in head.to_numpy()], source
     )

@@ -135,7 +135,7 @@ def _factorized(column: Any) -> tuple[np.ndarray, Any]:
 
 def _parsed(cells: Any, source: Source, mark: str | None, column: Any) -> tuple[Any, Any]:
     """The numbers that cells of any type spell, and which cells spell none."""
-    text = cells.fillna("").map(str).str.strip().str.replace("−", "-")
+    text = cells.map(str).mask(cells.isna(), "").str.strip().str.replace("−", "-")
     is_text = cells.map(lambda cell: isinstance(cell, str))
     mark = source.decimal or decimal_mark(text[is_text], mark)
     if mark is None:
@@ -176,8 +176,8 @@ def _read_labels(labels: Any, source: Source, mark: str | None) -> Any:
 
 def spelt(label: Any) -> str | None:
     """A cell as text, or None if it is empty."""
-    if isinstance(label, float):
-        return None if np.isnan(label) else str(label).removesuffix(".0")
+    if label is None or isinstance(label, float):
+        return None if label is None or np.isnan(label) else str(label).removesuffix(".0")
     return unicodedata.normalize("NFC", str(label).strip()) or None
 
 

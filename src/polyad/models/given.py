@@ -120,7 +120,7 @@ def opened_for(
         *cells,
         remembered=model.absent,
         labels=labels or model.labels,
-        beside=model._arrays()[0],
+        beside=model._like(),
         any_kind=any_kind,
     ) as tensor:
         if tensor.data.shape != model.shape:

@@ -12,7 +12,7 @@ def lazy_tensor(model: Any, chunks: Any) -> Any:
     da, model = extras.need("dask.array", "dask"), model.to("numpy")._with(info=None, labels=None)
     if model.batch_shape:
         raise ValueError("chunks needs the model of one tensor, not of a batch.")
-    dtype = model._arrays()[0].dtype
+    dtype = model._arrays()[-1].dtype
     return da.map_blocks(
         _block,
         extras.need("dask", "dask").delayed(model, traverse=False),

@@ -79,7 +79,7 @@ class Model(ABC):
         """
         if (chunks := self.chunks if chunks is None else chunks) is not None:
             return lazy_tensor(self, chunks)
-        size = math.prod(self.shape) * precision(self._arrays()[0]).host.itemsize
+        size = math.prod(self.shape) * precision(self._like()).host.itemsize
         advice = "Use at() for some cells, or to_tensor(chunks='auto')."
         check_memory(size, f"A tensor of shape {self.shape}", advice)
         with self._precision():
@@ -92,7 +92,7 @@ class Model(ABC):
         """
         if self.batch_shape:
             raise ValueError("at() needs the model of one tensor, not of a batch.")
-        entries, like = checked_indices(indices, self.shape), self._arrays()[0]
+        entries, like = checked_indices(indices, self.shape), self._arrays()[-1]
         with self._precision():
             if not entries[0].size:
                 return full(entries[0].shape, 0, like)
@@ -250,6 +250,9 @@ class Model(ABC):
         map_arrays(arrays.append, tuple(getattr(self, name) for name in self._parts))
         return arrays
 
+    def _like(self) -> Array:
+        """An array that has the model's precision, backend and device."""
+        return first_array(getattr(self, self._parts[0]))
+
     def _precision(self) -> AbstractContextManager[Any]:
-        sample = first_array(getattr(self, self._parts[0]))
-        return backend_of(sample).precision(sample)
+        return backend_of(self._like()).precision(self._like())

@@ -46,6 +46,16 @@ def normalised(factors: Sequence[Array]) -> tuple[Array, Factors]:
     return product(norms)[..., 0], tuple(units)
 
 
+def balanced(factors: Factors) -> Factors:
+    """The same model, with each component's size shared evenly among its modes."""
+    xp, norms = namespace(factors[0]), [_safe_norms(rows) for rows in factors]
+    even = product(norm ** (1 / len(factors)) for norm in norms)
+    return tuple(
+        xp.where(even > 0, rows / norm * even, rows)
+        for rows, norm in zip(factors, norms, strict=True)
+    )
+
+
 def canonical(
     factors: Sequence[Array], modes: Sequence[Constraint], fixed: Factors
 ) -> tuple[Array, Factors]:

@@ -25,7 +25,7 @@ from polyad.kernels.arrays import (
 )
 from polyad.kernels.norm import inner
 from polyad.kernels.solve import row_gram
-from polyad.solvers.cp.components import Factors, cancellation
+from polyad.solvers.cp.components import Factors, balanced, cancellation
 from polyad.solvers.cp.newton_system import damped_move
 from polyad.solvers.stopping import Report
 
@@ -52,6 +52,7 @@ class Trust(NamedTuple):
 @compiled
 def begin(factors: Factors, damping: float) -> Trust:
     """The state before the first iteration, which has no move yet and only measures the point."""
+    factors = balanced(factors)  # sweeps let sizes drift apart, until Gram matrices overflow
     zeros = tuple(namespace(factor).zeros_like(factor) for factor in factors)
     nothing = full(factors[0].shape[:1], 0, real(factors[0]))
     return Trust(Point(factors, zeros, nothing, nothing), zeros, nothing, nothing + damping)

@@ -10,6 +10,7 @@ from polyad.data import Chunked, Compressed, Dense, InBlocks, WeightedDense
 from polyad.solvers.batch import for_each_start
 from polyad.solvers.loop import Run, Settings, iterate
 from polyad.solvers.outcome import Outcome, winners
+from polyad.solvers.stopping import Status
 from polyad.solvers.tucker import als
 from polyad.solvers.tucker.hosvd import (
     Bases,
@@ -40,16 +41,18 @@ def fit_als(
         rough = settings if settings.rule.tol else settings.changed(tol=1e-4, max_iter=1000)
         best, _ = _descend(stage, _begun(stage, first, starts), starts, rough)
         best, outcome = _descend(problem, best, 1, settings)
-    else:
-        if _is_auto(init) and starts == 1 and None not in ranks and rounds_to_fill(data):
-            core, bases = imputed(cast("WeightedDense", data), ranks, rng)[1]
-            first = Projection(core._replace(energy=data.energy), bases)
-        else:
-            first = first_models(source, ranks, init, starts, rng, orthonormal=False)
-        if isinstance(init, tuple):
-            fixed = with_fixed(first.bases, for_each_start(init, starts), problem.modes)
-            first = first._replace(bases=fixed)
-        best, outcome = _descend(problem, _begun(problem, first, starts), starts, settings)
+        return als.tidied(best.model, problem.modes), outcome
+    if _is_auto(init) and starts == 1 and None not in ranks and rounds_to_fill(data):
+        core, bases = imputed(cast("WeightedDense", data), ranks, rng)[1]
+        first = Projection(core._replace(energy=data.energy), bases)
+        best, outcome = _descend(problem, _begun(problem, first, 1), 1, settings)
+        if np.all(outcome.status != Status.DIVERGING.value):  # or a filled hole has led it astray
+            return als.tidied(best.model, problem.modes), outcome
+    first = first_models(source, ranks, init, starts, rng, orthonormal=False)
+    if isinstance(init, tuple):
+        fixed = with_fixed(first.bases, for_each_start(init, starts), problem.modes)
+        first = first._replace(bases=fixed)
+    best, outcome = _descend(problem, _begun(problem, first, starts), starts, settings)
     return als.tidied(best.model, problem.modes), outcome
 
 
