@@ -98,6 +98,9 @@ def _try_move(data: Complete, state: Trust) -> tuple[Point, Array, Array, Array]
 
     agreement = at_most((gain + limits.tiny) / (state.promised + limits.tiny), 1.0)
     change = xp.where(accepted, at_least(1 - (2 * agreement - 1) ** 3, 1 / 3), 4.0)
+    # Rounding in the gradient, divided by a slight damping, promises gains that never come.
+    is_noise = ~first & (state.promised * state.damping < (8 * limits.eps) ** 2)
+    change = xp.where(is_noise, at_least(change, 2.0), change)
     damping = at_most(at_least(state.damping * change, limits.ridge), 1 / limits.eps)
     return (
         map_arrays(lambda a, b: choose(accepted, a, b), new, old),
