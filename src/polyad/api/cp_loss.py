@@ -27,7 +27,7 @@ def fit_loss(tensor: Tensor, rank: int, plan: Plan, loss: str) -> CP:
         named_start(plan.init, plan.modes),
     )
     check_rank(tensor, rank, plan, by_entry=True)
-    unscaled = tensor._replace(units=tensor.units._replace(scale=None))
+    unscaled = tensor.unscaled()
     problem, squares = (
         likelihood.Problem(data, in_units(modes, unscaled)),
         als.Problem(tensor.data, in_units(modes, tensor)),
@@ -39,7 +39,7 @@ def fit_loss(tensor: Tensor, rank: int, plan: Plan, loss: str) -> CP:
     if loss == "poisson":
         check_rates(given, modes)
     if name == "auto":
-        settings = settings._replace(rule=settings.rule._replace(thrifty=plan.starts is None))
+        settings = settings.for_starts(plan.starts)
         first = likely_starts(squares, data, rank, plan.starts, plan.rng, settings)
     else:
         first = adapted(squares, asked_starts(squares, rank, plan._replace(init=start)))

@@ -116,15 +116,19 @@ def fit_parafac2(given: Opened, rank: int, plan: Plan) -> tuple[PARAFAC2, Field]
     check_orthogonal(plan.modes, (count, rank, columns), rank)
     numbers = 8 * (plan.starts or 2) * (rank + 1) * (rows + count * (rank + columns))
     check_memory(numbers * precision(stack.like).host.itemsize, f"rank={rank}", "Lower the rank.")
-    problem = stack, given.layout(rank), Constraints(plan.modes)
+    layout, constraints = given.layout(rank), Constraints(plan.modes)
     if isinstance(plan.init, str) and plan.init == "auto":
-        fit = strategy.fit_auto_parafac2(*problem, rank, plan.starts, plan.rng, plan.settings)
+        fit = strategy.fit_auto_parafac2(
+            stack, layout, constraints, rank, plan.starts, plan.rng, plan.settings
+        )
     else:
         first = random_starts(stack, count, rank, plan.starts or 1, plan.rng)
         if isinstance(plan.init, PARAFAC2):
             first = _with_first(first, _start(plan.init, given, rank))
-        fit = strategy.fit_from(*problem, feasible_starts(stack, problem[2], first), plan.settings)
-    weights, factors = canonical_parafac2(fit.point.factors, plan.modes, problem[1])
+        fit = strategy.fit_from(
+            stack, layout, constraints, feasible_starts(stack, constraints, first), plan.settings
+        )
+    weights, factors = canonical_parafac2(fit.point.factors, plan.modes, layout)
     weights, factors, polars, error = _for_user(
         fit.data, fit.point, weights, factors, given.tensor.units
     )
@@ -134,7 +138,7 @@ def fit_parafac2(given: Opened, rank: int, plan: Plan) -> tuple[PARAFAC2, Field]
         projections=split_rows(polars, given.heights),
         info=Info.of(fit.outcome, (), read(error)),
         labels=given.labels,
-        constraints=plan.modes if problem[2].any else None,
+        constraints=plan.modes if constraints.any else None,
     )
     return model, fit.field
 

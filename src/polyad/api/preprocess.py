@@ -7,7 +7,7 @@ import numpy as np
 
 from polyad.backend import Array, backend_of, namespace
 from polyad.inputs.arrays import as_array, following
-from polyad.inputs.cells import known
+from polyad.inputs.cells import INFINITE, known
 from polyad.inputs.labels import Labels, aligned, relabelled, strip
 from polyad.inputs.options import mode_index
 from polyad.kernels.arrays import precision
@@ -84,9 +84,7 @@ def preprocess(x: Any, *, center: Any = None, scale: Any = None) -> tuple[Any, P
     xp, axes = namespace(values), range(values.ndim)
     with backend_of(values).precision(values):
         if known(xp.any(xp.isinf(values))):
-            raise ValueError(
-                "x holds infinite values. Replace them with NaN to treat them as missing."
-            )
+            raise ValueError(INFINITE)
         offset = xp.zeros_like(values[(slice(0, 1),) * values.ndim])
         spread = xp.abs(offset) + 1
         if center is not None:

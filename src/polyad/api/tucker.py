@@ -25,7 +25,7 @@ from polyad.solvers.outcome import Outcome
 from polyad.solvers.tucker.als import Problem, nonnegative_core
 from polyad.solvers.tucker.als_strategy import count_starts, fit_als
 from polyad.solvers.tucker.bounded import truncate_within
-from polyad.solvers.tucker.hosvd import Bases, Projection
+from polyad.solvers.tucker.hosvd import Bases, Projection, full_ranks
 from polyad.solvers.tucker.strategy import (
     ALS_TOL,
     GRADIENT_TOL,
@@ -83,7 +83,7 @@ def hosvd(
             ):  # trimming leaves a model that is not quite the HOSVD of its ranks
                 model, outcome = _differentiable_within(data, model, max_error)
         else:
-            full = [min(size, math.prod(data.shape) // size) for size in data.shape]
+            full = full_ranks(data.shape)
             checked = options.tucker_ranks(
                 full if ranks is None else ranks, data.shape, tensor.names
             )

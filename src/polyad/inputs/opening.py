@@ -45,9 +45,9 @@ def opened(
 ) -> Iterator[Tensor]:
     """Check and place `x`, and compute at its full precision within the block.
 
-    `remembered` is the `absent` of a model. `labels` are those of a bare `x`.
-    Host data goes `beside` an array if one is given. Without
-    `any_kind`, sparse and chunked data is refused in the name of `who`.
+    `labels` are those of a bare `x`, and `remembered` is the `absent` of a model. Host data goes
+    `beside` an array if one is given. Without `any_kind`, sparse and chunked data is refused in the
+    name of `who`.
     """
     batch_dims = whole_number(batch_dims, "batch_dims", minimum=0)
     x, own = aligned(x, None, "x")

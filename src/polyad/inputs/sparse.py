@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, Placement, backend_of, is_array, namespace, read
+from polyad.backend import Array, backend_of, is_array, namespace, read
 from polyad.data import Sparse, WeightedSparse
 from polyad.data.sparse import Cells
 from polyad.inputs.arrays import as_floating, check_detached, host_data_beside
@@ -77,5 +77,5 @@ def as_sparse(stored: Stored, values: Array, absent: Any) -> tuple[Sparse | Weig
 def _index(index: Array, values: Array) -> Array:
     if isinstance(index, np.ndarray):
         return send(index.astype(np.int32)[None, :], values)
-    xp = Placement.of(index).backend.xp
+    xp = namespace(index)
     return xp.astype(index, xp.int32)[None, :]

@@ -98,6 +98,10 @@ class Tensor(NamedTuple):
         """Whether every cell is observed, and all count alike."""
         return not isinstance(self.data, Weighted)
 
+    def unscaled(self) -> "Tensor":
+        """The same, for a fit that works in the user's own units."""
+        return self._replace(units=self.units._replace(scale=None))
+
     def scale(self) -> float:
         """What the values of a single tensor were divided by."""
         return 1.0 if self.units.scale is None else float(read(self.units.scale)[0])

@@ -82,3 +82,8 @@ def blocks(size: int, cells: int) -> list[slice]:
     """
     step = math.ceil(size / min(math.ceil(cells / 2**17), 32))
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def doublings(size: int) -> list[int]:
+    """The steps 1, 2, 4, … with which a scan covers `size` entries."""
+    return [2**k for k in range(math.ceil(math.log2(size)))]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from polyad.backend import Array, Placement, backend_of, kernel, namespace
 from polyad.kernels.arrays import product
-from polyad.kernels.products import khatri_rao
+from polyad.kernels.products import doublings, khatri_rao
 
 
 def parts(index: Array, columns: int) -> list[slice]:
@@ -40,7 +40,7 @@ def scatter(sums: Array, index: Array, terms: Array) -> Array:
     xp, order = namespace(terms), namespace(index).argsort(index)
     index, terms = xp.take(index, order), xp.take(terms, order, axis=1)
     # By doubling, the last of each run of equal indices comes to hold the run's sum.
-    for step in (2**k for k in range(math.ceil(math.log2(index.shape[0])))):
+    for step in doublings(index.shape[0]):
         earlier = xp.where((index[step:] == index[:-step])[:, None], terms[:, :-step, :], 0.0)
         terms = xp.concat([terms[:, :step, :], terms[:, step:, :] + earlier], axis=1)
     entries = xp.arange(sums.shape[1], dtype=index.dtype, device=Placement.of(index).device)

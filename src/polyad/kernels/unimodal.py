@@ -5,11 +5,9 @@ mean. So the means of all blocks give every prefix's fit, and its mirror image e
 The work is quadratic in the length, but takes few calls and no branches.
 """
 
-import math
-
 from polyad.backend import Array, Placement, namespace
 from polyad.kernels.arrays import at_least
-from polyad.kernels.products import blocks
+from polyad.kernels.products import blocks, doublings
 
 
 def nearest_unimodal(values: Array, weights: Array, nonnegative: bool) -> Array:
@@ -23,7 +21,7 @@ def nearest_unimodal(values: Array, weights: Array, nonnegative: bool) -> Array:
     # A prefix's fit at an entry is the lowest level that ends there or later within the prefix.
     index = xp.arange(size, device=Placement.of(values).device)
     fits = xp.where(index < xp.concat([rising, size - rising], axis=0), levels, xp.inf)
-    for step in _doublings(size):
+    for step in doublings(size):
         later = xp.minimum(fits[:, :-step], fits[:, step:])
         fits = xp.concat([later, fits[:, -step:]], axis=1)
     return xp.minimum(fits[:batch, :], xp.flip(fits[batch:, :], axis=1))
@@ -52,11 +50,7 @@ def _rising_prefixes(values: Array, weights: Array, nonnegative: bool) -> tuple[
     # Each prefix explains its last block and the prefix before that: sum along those chains.
     gains = xp.concat([xp.zeros_like(mass[:, :1]), mass * levels**2], axis=1)
     earlier = xp.concat([xp.zeros_like(starts[:, :1]), starts], axis=1)
-    for _ in _doublings(size):
+    for _ in doublings(size):
         gains = gains + xp.take_along_axis(gains, earlier, axis=1)
         earlier = xp.take_along_axis(earlier, earlier, axis=1)
     return levels, gains
-
-
-def _doublings(size: int) -> list[int]:
-    return [2**k for k in range(math.ceil(math.log2(size)))]

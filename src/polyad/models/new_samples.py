@@ -96,7 +96,7 @@ def _likely_scores(
     xp, (tensors, rank, _) = namespace(factors[0]), factors[0].shape
     factors[mode] = full((tensors, rank, tensor.data.shape[mode]), loss == "poisson", factors[0])
     held = tuple(c if m == mode else FREE._replace(fixed=True) for m, c in enumerate(modes))
-    unscaled = tensor._replace(units=tensor.units._replace(scale=None))
+    unscaled = tensor.unscaled()
     problem = likelihood.Problem(under_loss(tensor, loss), in_units(held, unscaled))
     rows, result = likelihood.fit_likelihood(problem, tuple(factors), settings)
     warn_unless_converged(Info.of(result, (tensors,)), stops_early=True)

@@ -29,7 +29,7 @@ from polyad.solvers.outcome import Outcome
 from polyad.solvers.tucker.als import Problem
 from polyad.solvers.tucker.als_strategy import fit_als
 from polyad.solvers.tucker.bounded import corner_errors
-from polyad.solvers.tucker.hosvd import Projection, corner
+from polyad.solvers.tucker.hosvd import Projection, corner, full_ranks
 from polyad.solvers.tucker.strategy import MAX_ITER, TOL, fit_hooi, fit_hosvd
 from polyad.solvers.updates.constraint import FREE
 
@@ -236,7 +236,7 @@ class Survey:
 def _limits(tensor: Tensor, max_ranks: Any) -> Iterator[tuple[int, ...]]:
     """The ranks of the large model; with missing cells, rising ones, as each is a real fit."""
     shape = tensor.data.shape
-    full = [min(size, math.prod(shape) // size) for size in shape]
+    full = full_ranks(shape)
     if max_ranks is not None or isinstance(tensor.data, Dense):
         asked = options.tucker_ranks(
             full if max_ranks is None else max_ranks, shape, tensor.names, capped=True

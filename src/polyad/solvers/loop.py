@@ -43,6 +43,10 @@ class Settings(NamedTuple):
         rule = self.rule if tol is None else self.rule._replace(tol=tol)
         return Settings(rule, max_iter or self.max_iter, self.progress)
 
+    def for_starts(self, starts: int | None) -> "Settings":
+        """The settings for a search, which is thrifty unless the user counted the starts."""
+        return self._replace(rule=self.rule._replace(thrifty=starts is None))
+
 
 class Run(NamedTuple):
     """A batch of starts on its way."""

@@ -60,7 +60,7 @@ def fit_auto(
     `shared` is the data's compression for a rank at least as high.
     """
     data = problem.data
-    settings = settings._replace(rule=settings.rule._replace(thrifty=starts is None))
+    settings = settings.for_starts(starts)
     unused = copy.deepcopy(rng)  # for the start that init="random" would take
     if starts is None and (fit := fit_if_filling_suffices(problem, rank, unused, settings)):
         return fit

@@ -4,8 +4,6 @@ Singular vectors are never differentiated as such, since that is not finite at r
 Each function here is instead a first-order model of them, at the point where it is evaluated.
 """
 
-import math
-
 from polyad.backend import Array, compiled, detached, namespace, vjp
 from polyad.data import Data, Dense
 from polyad.data.complete import only
@@ -16,7 +14,7 @@ from polyad.kernels.products import unfolded
 from polyad.kernels.solve import row_gram
 from polyad.kernels.svd import hidden_at_rank
 from polyad.solvers.gradients.implicit import Arrays, through_optimum
-from polyad.solvers.tucker.hosvd import Bases, Projection, mode_order, ranks_of
+from polyad.solvers.tucker.hosvd import Bases, Projection, full_ranks, mode_order, ranks_of
 
 Cotangents = tuple[Array, Bases]
 """Of the core's values, and of each basis."""
@@ -95,7 +93,7 @@ def hosvd_backward(data: Dense, saved: tuple[Projection], cotangents: Cotangents
 def _subspace_nearby(data: Dense, mode: int, basis: Array) -> Array:
     """`basis`, which spans the leading singular vectors of a mode, as it follows the data."""
     size, rank = data.shape[mode], basis.shape[1]
-    count = min(size, math.prod(data.shape) // size)
+    count = full_ranks(data.shape)[mode]
     if rank == size or rank > count:
         return basis
     vectors, energies = detached(data).leading_vectors(mode, count, hidden_at_rank(rank))

@@ -62,7 +62,7 @@ def fit_auto_parafac2(
     settings: Settings,
 ) -> Fit:
     """The best fit to the slices of a stacked matrix. `starts` is None to let the cost decide."""
-    settings = settings._replace(rule=settings.rule._replace(thrifty=starts is None))
+    settings = settings.for_starts(starts)
     rough = settings.changed(tol=max(settings.rule.tol, _SEARCH_TOL), max_iter=MAX_ITER)
     whole, columns = _completed(stack, rank, rng, settings), stack.shape[1]
     width = min(rank + 4, columns)

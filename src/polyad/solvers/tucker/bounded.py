@@ -15,7 +15,7 @@ from polyad.data.complete import only
 from polyad.data.dense import Dense
 from polyad.kernels.arrays import precision, product, section, total
 from polyad.kernels.svd import Spectrum
-from polyad.solvers.tucker.hosvd import Projection, corner, mode_order, relative_error
+from polyad.solvers.tucker.hosvd import Projection, corner, full_ranks, mode_order, relative_error
 
 T = TypeVar("T")
 
@@ -68,8 +68,7 @@ def _truncate(data: Dense, allowed: float) -> Projection:
 @compiled
 def mode_spectrum(data: Dense, mode: int, fine: bool) -> Spectrum:
     """All of a mode's singular vectors, and the error of cutting them off before each."""
-    size = data.shape[mode]
-    rank = min(size, math.prod(data.shape) // size)
+    rank = full_ranks(data.shape)[mode]
     xp = namespace(data.energy)
     hidden = (lambda energies: xp.all(energies >= 0)) if fine else None
     vectors, energies = data.leading_vectors(mode, rank, hidden)

@@ -1,5 +1,6 @@
 """The sequentially truncated higher-order SVD."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,6 +36,11 @@ class Sketch(NamedTuple):
 
     They keep that mode's subspace, and enough columns for noise to average out.
     """
+
+
+def full_ranks(shape: Sequence[int]) -> tuple[int, ...]:
+    """The highest rank that each mode's unfolding can have."""
+    return tuple(min(size, math.prod(shape) // size) for size in shape)
 
 
 def mode_order(shape: Sequence[int], ranks: Ranks) -> list[int]:

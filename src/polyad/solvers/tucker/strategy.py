@@ -18,6 +18,7 @@ from polyad.solvers.tucker.hosvd import (
     Projection,
     Ranks,
     canonical,
+    full_ranks,
     relative_error,
     truncate,
     widened,
@@ -89,10 +90,10 @@ def fit_within(
     data: Complete, max_error: float, rng: np.random.Generator, settings: Settings
 ) -> tuple[Projection, Outcome]:
     """Small ranks within `max_error`, cut from the first of ever larger fits that is within it."""
-    most, rank = [min(size, math.prod(data.shape) // size) for size in data.shape], 4
+    most, rank = full_ranks(data.shape), 4
     while math.prod(ranks := tuple(min(rank, size) for size in most)) <= _LARGEST_CORE:
         (core, bases), outcome = fit_hooi(data, ranks, "auto", 1, rng, settings)
-        if outcome.error[0] <= 0.99 * max_error**2 or list(ranks) == most:
+        if outcome.error[0] <= 0.99 * max_error**2 or ranks == most:
             lost = send(outcome.error, core.energy) * core.energy
             model = widened(truncate_within(core._replace(lost=lost), max_error), bases)
             return finish(data, model, model.core.shape)
