@@ -1,17 +1,20 @@
 """The parity matrix: array library × device × dtype."""
 
+import dataclasses
 import functools
 import importlib.util
 from dataclasses import dataclass
 
 import numpy as np
 
-from polyad.backend import Placement, backend_of
+from polyad.backend import HOST_CELLS, Placement, backend_of, registry
 
 PLACES = [
     ("numpy", "cpu"),
     ("torch", "cpu"),
     ("jax", "cpu"),
+    ("torch", "host"),
+    ("jax", "host"),
     ("strict", "device1"),
     ("strict", "no_float64"),
     ("torch", "cuda"),
@@ -44,6 +47,15 @@ class Cell:
         return 1e-5 if self.single else 1e-10
 
     @property
+    def placement(self):
+        return Placement.named(self.library, "cpu" if self.device == "host" else self.device)
+
+    @property
+    def host_cells(self):
+        """How much NumPy may take over. Only a "host" cell lets it have a whole small tensor."""
+        return {"host": HOST_CELLS, "cuda": 1}.get(self.device, 0)
+
+    @property
     def why_not(self):
         if self.device == "no_float64" and not self.single:
             return "the device has no double precision"
@@ -57,7 +69,7 @@ class Cell:
 
             return xp.asarray(values, device=xp.Device(self.device))
         values.flags.writeable = self.library != "numpy"
-        backend, device = Placement.named(self.library, self.device)
+        backend, device = self.placement
         return backend.place(values, device)
 
     def random(self, rng, *shape):
@@ -79,7 +91,7 @@ def _why_not(library, device):
     if library == "strict":
         return None if importlib.util.find_spec("array_api_strict") else "not installed"
     try:
-        Placement.named(library, device)
+        Cell(library, device, "float64").placement  # noqa: B018
     except ImportError:
         return f"{library} is not installed"
     except ValueError:
@@ -91,3 +103,10 @@ def host(array):
     """Any array in NumPy, in double precision."""
     values = backend_of(array).to_host(array)
     return values.astype(np.result_type(values.dtype, np.float64))
+
+
+def use_variant(monkeypatch, backend, **changes):
+    """Register a changed backend for the rest of a test."""
+    variant = dataclasses.replace(backend, **changes)
+    monkeypatch.setattr(registry, "_by_name", registry._by_name | {backend.name: variant})
+    monkeypatch.setattr(registry, "_by_type", {})

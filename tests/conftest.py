@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from benchmarks import workloads
-from tests.cells import DTYPES, PLACES, Cell
+from tests.cells import DTYPES, PLACES, Cell, use_variant
 
 _MOST_MAPS = 40_000  # of 65,530
 _outcomes, _tests = defaultdict(Counter), itertools.count()
@@ -27,9 +27,12 @@ def _over(dtypes):
     params = [pytest.param(c, id=str(c), marks=pytest.mark.xdist_group(str(c))) for c in cells]
 
     @pytest.fixture(params=params)
-    def fixture(request):
+    def fixture(request, monkeypatch):
         if reason := request.param.why_not:
             (pytest.fail if request.config.getoption("cell") else pytest.skip)(reason)
+        if request.param.library in ("torch", "jax", "cupy"):
+            backend = request.param.placement.backend
+            use_variant(monkeypatch, backend, host_cells=request.param.host_cells)
         return request.param
 
     return fixture

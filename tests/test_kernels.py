@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from polyad.backend import backend_of, compiled
+from polyad.backend import HOST, backend_of, compiled
 from polyad.kernels.mttkrp import mttkrps
 from polyad.kernels.norm import inner, squared_norm
 from polyad.kernels.plan import plan_passes
@@ -56,12 +56,12 @@ def test_mttkrp_sees_each_update_as_it_is_made():
     ("shape", "columns", "passes"), [((250,) * 3, 16, 3), ((60,) * 4, 16, 4), ((12,) * 6, 8, 4)]
 )
 def test_two_sweeps_take_few_passes(shape, columns, passes):
-    assert len(plan_passes(shape, tuple(range(len(shape))) * 2, columns, True)) <= passes
+    assert len(plan_passes(shape, tuple(range(len(shape))) * 2, columns, True, HOST)) <= passes
 
 
 @pytest.mark.parametrize("shape", [(1000, 1000, 3), (3, 1000, 1000), (1000, 3, 1000)])
 def test_a_thin_mode_makes_no_product_larger_than_the_tensor(shape):
-    for start, stop, _ in plan_passes(shape, (0, 1, 2) * 2, 50, True):
+    for start, stop, _ in plan_passes(shape, (0, 1, 2) * 2, 50, True, HOST):
         within = np.prod(shape[start:stop])
         assert 50 * max(within, np.prod(shape) / within) < np.prod(shape) / 2
 

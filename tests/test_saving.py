@@ -54,7 +54,7 @@ def test_between_backends(cell, tmp_path):
     model.save(tmp_path / "m.npz")
     assert polyad.load(tmp_path / "m.npz").weights.dtype == cell.dtype
     if cell.library != "strict":
-        with polyad.use_backend(cell.library, cell.device):
+        with polyad.use_backend(cell.library, cell.placement.device):
             loaded = polyad.load(tmp_path / "m.npz")
         assert cell.holds(loaded.factors[0])
         assert distance(tensor_of(loaded), tensor_of(model)) == 0

@@ -42,7 +42,7 @@ def test_the_steps_are_those_on_dense_data(name, absent):
 def test_on_each_backend(home, name, absent):
     if home.library == "strict":
         pytest.skip("sparse data has no way to it")
-    with polyad.use_backend(home.library, home.device):
+    with polyad.use_backend(home.library, home.placement.device):
         model = FITS[name](sparse.COO(X), absent=absent)
     assert home.holds(model.factors[0])
     assert distance(tensor_of(model), tensor_of(FITS[name](sparse.COO(X), absent=absent))) < 1e-8

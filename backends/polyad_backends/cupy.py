@@ -8,7 +8,7 @@ import array_api_compat.cupy as xp
 import cupy
 import numpy as np
 
-from polyad.backend import Array, Backend
+from polyad.backend import HOST_CELLS, Array, Backend
 from polyad.kernels.arrays import total
 from polyad.kernels.norm import split_into_runs
 from polyad_backends.switches import SharedContext
@@ -21,6 +21,11 @@ def _squared_norm(x: Array) -> Array:
 
 def _inner(a: Array, b: Array) -> Array:
     return (a.conj() * b).reshape(len(a), -1).sum(axis=1).real
+
+
+def _matmul(a: Array, b: Array) -> Array:
+    # Stacked operands are copied, unless they are in C order. A matrix is read as it lies.
+    return (a[0] @ b[0])[None] if len(a) == 1 == len(b) else a @ b
 
 
 def _eigenvectors(matrices: Array) -> Array:
@@ -79,11 +84,20 @@ BACKEND = Backend(
     name="cupy",
     xp=xp,
     array_type=cupy.ndarray,
-    kernels={"eig": _eigenvectors, "inner": _inner, "norm": _squared_norm, "scatter": _scatter},
+    kernels={
+        "eig": _eigenvectors,
+        "inner": _inner,
+        "matmul": _matmul,
+        "norm": _squared_norm,
+        "scatter": _scatter,
+    },
     find_device=lambda name: _find_device("cuda" if name is None else name),
     from_host=_from_host,
     to_host=cupy.asnumpy,
     strides=lambda x: x.strides,
     contiguous=cupy.ascontiguousarray,
     precision=_precision,
+    fast_batched_product=False,
+    host_cells=HOST_CELLS,
+    memory=lambda x: x.device.mem_info[1],
 )

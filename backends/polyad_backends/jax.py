@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from polyad.backend import Array, Autodiff, Backend, Compiler
+from polyad.backend import GPU, HOST, HOST_CELLS, Array, Autodiff, Backend, Compiler, Costs
 from polyad.models.info import Info
 from polyad.models.model import Model
 from polyad.system.plugins import built_in
@@ -61,6 +61,25 @@ def _view(x: jax.Array, shape: tuple[int, ...]) -> Array:
 
 def _is_traced(x: Array) -> bool:
     return isinstance(x, jax.core.Tracer)
+
+
+def _devices(x: Array) -> Any:
+    """Those that hold `x`, or for a traced array the default one."""
+    x = x.array if isinstance(x, _Reshaped) else x
+    return jax.devices()[:1] if _is_traced(x) else list(x.devices())
+
+
+def _on_host(x: Array) -> bool:
+    return not _is_traced(x) and [device.platform for device in _devices(x)] == ["cpu"]
+
+
+def _costs(x: Array) -> Costs:
+    return HOST if [device.platform for device in _devices(x)] == ["cpu"] else GPU
+
+
+def _memory(x: Array) -> int | None:
+    sizes = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in _devices(x)]
+    return sum(sizes) or None
 
 
 @jax.tree_util.register_static
@@ -166,6 +185,7 @@ BACKEND = Backend(
     find_device=_find_device,
     from_host=_from_host,
     to_host=np.asarray,
+    on_host=_on_host,
     view=_view,
     precision=_precision,
     compiler=Compiler(
@@ -179,4 +199,7 @@ BACKEND = Backend(
         _is_traced, lambda x: jax.lax.stop_gradient(x) if _is_traced(x) else x, _vjp, _attach
     ),
     fast_batched_product=False,
+    costs=_costs,
+    host_cells=HOST_CELLS,
+    memory=_memory,
 )

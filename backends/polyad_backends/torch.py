@@ -1,7 +1,7 @@
 """PyTorch, on the CPU or a device."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polyad.backend import Array, Backend
+from polyad.backend import HOST_CELLS, Array, Backend
 from polyad.kernels.arrays import total
 from polyad.kernels.norm import split_into_runs
 from polyad_backends.switches import SharedContext
@@ -37,7 +37,26 @@ def _solve_square(matrix: Tensor, rhs: Tensor) -> Array:
 def _svd(matrices: Tensor) -> Array:
     # CUDA's default driver, gesvdj, is less exact on ill-conditioned input.
     driver = "gesvd" if matrices.is_cuda and torch.version.cuda else None
-    return tuple(torch.linalg.svd(matrices, full_matrices=False, driver=driver))
+    return torch.linalg.svd(matrices, full_matrices=False, driver=driver)
+
+
+def _factorisation(function: Callable[[Tensor], Any]) -> Callable[[Tensor], Array]:
+    """`function`, by way of the CPU on Apple's GPUs, for which PyTorch may not have it."""
+
+    def run(matrices: Tensor) -> Array:
+        parts = function(matrices.cpu() if matrices.device.type == "mps" else matrices)
+        return tuple(part.to(matrices.device) for part in parts)
+
+    return run
+
+
+def _eigenvectors(matrices: Tensor) -> Array:
+    # Apple's GPUs have no eig, and CUDA's does its work on the CPU.
+    return torch.linalg.eig(matrices.cpu())[1].to(matrices.device)
+
+
+def _memory(x: Tensor) -> int | None:
+    return torch.cuda.get_device_properties(x.device).total_memory if x.is_cuda else None
 
 
 def _scatter(sums: Tensor, index: Tensor, terms: Tensor) -> Tensor:
@@ -113,20 +132,25 @@ BACKEND = Backend(
     xp=xp,
     array_type=Tensor,
     kernels={
+        "eig": _eigenvectors,
+        "eigh": _factorisation(torch.linalg.eigh),
         "inner": _inner,
         "lu": _solve_square,
         "norm": _squared_norm,
+        "qr": _factorisation(torch.linalg.qr),
         "scatter": _scatter,
-        "svd": _svd,
+        "svd": _factorisation(_svd),
     },
     find_device=_find_device,
     from_host=_from_host,
     to_host=_to_host,
-    on_host=lambda x: x.device.type == "cpu",
+    on_host=lambda x: x.is_cpu,
     strides=Tensor.stride,
     contiguous=lambda x: x.resolve_conj().contiguous(),
     stored_cells=_stored_cells,
     precision=_precision,
     autodiff=AUTODIFF,
     untraced=_untraced,
+    host_cells=HOST_CELLS,
+    memory=_memory,
 )

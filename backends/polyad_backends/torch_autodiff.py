@@ -8,12 +8,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from polyad.backend import Autodiff, backend_of, map_arrays
-
-
-def _leaves(tree: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    map_arrays(found.append, tree)
-    return found
+from polyad.backend.moving import arrays_in
 
 
 def _filled(tree: Any, leaves: Any) -> Any:
@@ -29,17 +24,19 @@ def _is_recorded(x: Tensor) -> bool:
 def _vjp(function: Callable[[Any], Any], at: Any) -> Callable[[Any], Any]:
     with torch.enable_grad():
         at = map_arrays(lambda x: x.detach().requires_grad_(), at)
-        outputs = _leaves(function(at))
+        outputs = arrays_in(function(at))
 
     def adjoint(cotangents: Any) -> Any:
         pairs = [
-            pair for pair in zip(outputs, _leaves(cotangents), strict=True) if pair[0].requires_grad
+            pair
+            for pair in zip(outputs, arrays_in(cotangents), strict=True)
+            if pair[0].requires_grad
         ]
         heads, seeds = zip(*pairs, strict=True)
         return _filled(
             at,
             torch.autograd.grad(
-                heads, _leaves(at), seeds, retain_graph=True, materialize_grads=True
+                heads, arrays_in(at), seeds, retain_graph=True, materialize_grads=True
             ),
         )
 
@@ -51,7 +48,7 @@ class _Attach(torch.autograd.Function):
     def forward(ctx: Any, outputs: Any, backward: Any, saved: Any, *inputs: Tensor) -> Any:
         ctx.rule = outputs, backward, saved
         ctx.save_for_backward(*inputs)  # so that a later write to the data is noticed
-        return tuple(output.clone() for output in _leaves(outputs))
+        return tuple(output.clone() for output in arrays_in(outputs))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> Any:

@@ -18,8 +18,9 @@ from polyad.inputs.layout import in_memory_order, in_safe_range, sum_of_squares
 from polyad.inputs.opening import opened
 from polyad.inputs.tensor import Scaling
 from polyad.kernels import products
+from polyad.kernels.factorisations import svd
 from polyad.kernels.mttkrp import mttkrps
-from polyad.kernels.svd import hidden_at_rank, svd
+from polyad.kernels.svd import hidden_at_rank
 from polyad.system.checks import mode_index, whole_number
 
 __all__ = [
@@ -166,4 +167,5 @@ def _mttkrp(values: Array, axes: tuple[int, ...], factors: tuple[Array, ...], mo
 def _truncated_svd(data: Dense, scaling: Scaling, rank: int) -> tuple[Array, Array, Array]:
     basis = data.leading_vectors(0, rank, hidden_at_rank(rank)).vectors
     rotation, values, right = svd(data.project([basis, None]).in_mode_order())
-    return (basis.mT @ rotation)[0, ...], scaling.restored(values)[0, ...], right[0, ...]
+    u, s, vh = map(scaling.unbatched, (basis.mT @ rotation, scaling.restored(values), right))
+    return u, s, vh

@@ -83,7 +83,7 @@ def planned_slices(slices: ArrayLike, options: Options) -> Iterator[tuple[Opened
     """Check `parafac2`'s data and options."""
     if isinstance(options.init, str):
         one_of(options.init, "init, if it is not a PARAFAC2 model,", ("auto", "random"))
-    with opened_slices(slices, options.mask) as given:
+    with opened_slices(slices, options) as given:
         names = given.labels.names if given.labels else (None,) * 3
         usual = family.TOL, family.MAX_ITER
         with options.planned(given.tensor, "PARAFAC2", *usual, _PROFILES, names) as plan:

@@ -39,7 +39,10 @@ def tensor_train(
         size = checks.train_size(ranks, max_error, len(data.shape))
         values = _in_c_order(Dense.of(data))
         cores, error = truncated_train(values, (), data.shape, data.squared_norm, size)
-        return train_for_user(cores, error, tensor.scaling.scale)._with(labels=tensor.labels)
+        model = train_for_user(cores, error, tensor.scaling.scale)
+        return model._with(
+            cores=tuple(map(tensor.scaling.delivered, model.cores)), labels=tensor.labels
+        )
 
 
 @compiled

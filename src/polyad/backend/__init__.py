@@ -14,7 +14,18 @@ from polyad.backend.control import (
     repeat,
     untraced,
 )
-from polyad.backend.record import Array, ArrayLike, Autodiff, Backend, Compiler, Device, DType
+from polyad.backend.costs import GPU, HOST, Costs
+from polyad.backend.moving import belongs_on_host, costs_of, hosted, may_leave, sent
+from polyad.backend.record import (
+    HOST_CELLS,
+    Array,
+    ArrayLike,
+    Autodiff,
+    Backend,
+    Compiler,
+    Device,
+    DType,
+)
 from polyad.backend.registry import (
     Placement,
     available_backends,

@@ -7,14 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from polyad.backend.costs import GPU, Costs
+
 Array: TypeAlias = Any
 ArrayLike: TypeAlias = Any
 """Whatever users may pass for an array: of any library, labelled, sparse, chunked, or a list."""
 Device: TypeAlias = Any
 DType: TypeAlias = Any
 
-KERNELS = frozenset({"eig", "gram", "inner", "lu", "mttkrp", "norm", "solve", "svd"})
-KERNELS |= {"scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
+KERNELS = frozenset({"eig", "eigh", "gram", "inner", "lu", "matmul", "mttkrp", "norm", "qr"})
+KERNELS |= {"solve", "svd", "scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
+HOST_CELLS = 2**17  # up to which launches cost a GPU more than the whole fit costs the host
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,9 @@ class Backend:
     array_type
         The class of its arrays.
     kernels
-        Replacements for the portable kernels, by name: ``"eig"``, ``"gram"``, ``"inner"``,
-        ``"lu"``, ``"mttkrp"``, ``"norm"``, ``"solve"`` and ``"svd"``; and for sparse data
+        Replacements for the portable kernels, by name: ``"eig"``, ``"eigh"``, ``"gram"``,
+        ``"inner"``, ``"lu"``, ``"matmul"``, ``"mttkrp"``, ``"norm"``, ``"qr"``, ``"solve"`` and
+        ``"svd"``; and for sparse data
         ``"scatter"``, ``"sparse_mttkrp"``, ``"sparse_projection"`` and ``"sparse_values"``.
     find_device
         Turns a device's name (None for the default) into the device, or says what is wrong.
@@ -87,6 +91,15 @@ class Backend:
         Present if steps must be compiled to be fast. Array shapes then never depend on values.
     fast_batched_product
         Whether ``matrix @ stack`` reads the stack in place.
+    costs
+        What work on an array costs, if it is not `on_host`. The default is a large GPU's.
+    host_cells
+        The size up to which a tensor is copied to NumPy and fitted there. Unless it is 0, NumPy
+        also takes the searches on compressed data, and any array that is `on_host`.
+    memory
+        The bytes that an array's device has, or None to go by the host's.
+    split_axes
+        The axes along which an array may be spread over several devices.
     """
 
     name: str
@@ -107,6 +120,10 @@ class Backend:
     untraced: Callable[[Any], Any] = lambda function: function
     compiler: Compiler | None = None
     fast_batched_product: bool = True
+    costs: Callable[[Array], Costs] = lambda x: GPU
+    host_cells: int = 0
+    memory: Callable[[Array], int | None] = lambda x: None
+    split_axes: Callable[[Array], tuple[int, ...]] = lambda x: ()
 
     def __post_init__(self) -> None:
         if unknown := set(self.kernels) - KERNELS:

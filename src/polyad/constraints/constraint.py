@@ -52,12 +52,14 @@ class BuiltIn(Constraint):
         Whether any orthonormal basis meets it, as the free factors of a Tucker model then do.
     by_prox
         Whether it acts through `prox`, on the factor with the weights in it.
+    is_custom
+        Whether it runs a user's code, which must get arrays of the data's own library.
     """
 
     name: ClassVar[str] = ""
     precedence: ClassVar[int] = 9
     nonnegative = by_entry = is_penalty = fixes_scale = may_flip = False
-    may_rotate = needs_real = has_gradient = False
+    may_rotate = needs_real = has_gradient = is_custom = False
     may_reorder = by_prox = True
 
     def refusal(self, others: Sequence["BuiltIn"]) -> tuple["BuiltIn", str] | None:

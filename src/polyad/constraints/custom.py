@@ -22,6 +22,7 @@ class Custom(BuiltIn):
     is_penalty: bool = False
     fixes_scale: bool = False
     may_reorder: bool = False
+    is_custom = True
 
     def prox(self, factor: Array, step: Array) -> Array:
         result = self.snapshot.get().prox(factor, step)

@@ -80,7 +80,9 @@ def _rising_prefixes(values: Array, weights: Array, nonnegative: bool) -> tuple[
         means = (sums[:, ends, None] - sums[:, None, before]) / mass
         return xp.argmax(xp.where(mass > 0, means, -xp.inf), axis=2)
 
-    starts = xp.concat([block_starts(part) for part in blocks(size, batch * size**2)], axis=1)
+    starts = xp.concat(
+        [block_starts(part) for part in blocks(size, batch * size**2, values)], axis=1
+    )
     mass = masses[:, 1:] - xp.take_along_axis(masses, starts, axis=1)
     pooled = (sums[:, 1:] - xp.take_along_axis(sums, starts, axis=1)) / mass
     levels = xp.where((starts == index[:-1]) | (mass <= 0), values, pooled)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 import polyad.data.blocks as ask
-from polyad.backend import Array
+from polyad.backend import HOST, Array
 from polyad.data.blocks import Blocks
 from polyad.data.complete import Complete
 from polyad.data.equations import Equations
@@ -13,7 +13,6 @@ from polyad.data.questions import Data, Model, RowRule, Rows, Slots, without
 from polyad.data.weighted import Weighted
 from polyad.kernels.mttkrp import contract_components
 from polyad.kernels.pairs import Pairs
-from polyad.kernels.plan import pass_nanoseconds
 
 _PASS_NANOSECONDS = 1e7  # that Dask takes to schedule a pass
 _READ_NANOSECONDS = 5  # for each cell that is read from storage
@@ -94,7 +93,7 @@ class Chunked(InBlocks, Complete):
 
     def nanoseconds(self, columns: int) -> float:
         cells = self.held_cells
-        return _PASS_NANOSECONDS + _READ_NANOSECONDS * cells + pass_nanoseconds(cells, columns)
+        return _PASS_NANOSECONDS + _READ_NANOSECONDS * cells + HOST.of_pass(cells, columns)
 
     def every_mttkrp(self, factors: Sequence[Array]) -> list[Array]:
         return self.blocks.gather(ask.cp_sides, None, factors, range(len(factors)))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from polyad.backend import Array, compiled, namespace
+from polyad.backend import Array, compiled, costs_of, namespace
 from polyad.data.complete import Complete
 from polyad.data.equations import Equations
 from polyad.data.questions import Data, Model, Rows, Slots, without
@@ -14,7 +14,6 @@ from polyad.kernels.arrays import at_least, conj, precision, real, section, tota
 from polyad.kernels.mttkrp import mttkrps
 from polyad.kernels.norm import squared_norm
 from polyad.kernels.pairs import Pairs
-from polyad.kernels.plan import pass_nanoseconds
 from polyad.kernels.products import blocks, mode_products, slice_sums, unfolded
 from polyad.kernels.svd import Spectrum, leading_vectors
 
@@ -57,7 +56,7 @@ class Dense(Complete):
         return self.values
 
     def nanoseconds(self, columns: int) -> float:
-        return pass_nanoseconds(math.prod(self.shape), columns)
+        return costs_of(self.values).of_pass(self.held_cells, columns)
 
     def mttkrps(self, factor: Callable[[int], Array], modes: Sequence[int]) -> Iterator[Array]:
         axes = self.axes
@@ -126,7 +125,7 @@ class Dense(Complete):
             yield Block(core, 0, slice(None))
             return
         axis = max(factored, key=lambda a: min(sizes[a], products.MOST_PARTS))
-        for part in blocks(sizes[axis], factored[axis].shape[0] * math.prod(sizes)):
+        for part in blocks(sizes[axis], factored[axis].shape[0] * math.prod(sizes), self.values):
             cut = [*factors[:axis], factored[axis][..., part], *factors[axis + 1 :]]
             yield Block(_model(core, cut), axis, part)
 
@@ -195,14 +194,21 @@ def weighted(values: Array, weights: Array, axes: Axes, plain: Array = None) -> 
 
 
 @compiled
-def filled(data: Data, core: Array | None, rows: Rows) -> Dense:
-    """Each value of data in one array, mixed with a model's as far as its weight is below 1."""
+def filled(data: Data, core: Array | None, rows: Rows, stretch: Array = None) -> Dense:
+    """Each value of data in one array, mixed with a model's as far as its weight is below 1.
+
+    With a `stretch`, the result is that many times as far from the model.
+    """
     whole, weights = Dense.of(data), data.weights
     if weights is None:
         return whole
-    values = 1 - weights
-    values *= whole.model_values(core, rows)
-    values += whole.values
+    # In place, so that one tensor is made.
+    values = whole.model_values(core, rows)
+    miss = values * weights
+    miss -= whole.values
+    if stretch is not None:
+        miss *= stretch
+    values -= miss
     return Dense(values, data.axes, squared_norm(values))
 
 

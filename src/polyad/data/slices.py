@@ -10,6 +10,7 @@ from polyad.backend import Array, compiled, namespace
 from polyad.data.dense import Dense
 from polyad.data.questions import Data
 from polyad.kernels.arrays import at_least, at_most, conj, eye, precision, real, send, total
+from polyad.kernels.factorisations import qr
 from polyad.kernels.norm import squared_norm
 
 _LEAST_PULL, _MOST_PULL = 1e-4, 0.3  # a slighter one would take thousands of iterations
@@ -163,7 +164,7 @@ def compressed(data: Slices, rank: int, basis: Array | None, is_noisy: bool) -> 
         if holes is not None or not height > columns >= rank:
             return group
         if not is_noisy:
-            return xp.linalg.qr(group)[1]
+            return qr(group)[1]
         gram, limits = conj(group).mT @ group, precision(group)
         shift = 4 * limits.eps * xp.linalg.matrix_norm(gram, keepdims=True) + limits.tiny
         return conj(xp.linalg.cholesky(gram + columns**0.5 * shift * eye(columns, gram))).mT

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from polyad.backend import Array, namespace
+from polyad.backend import Array, costs_of, namespace
 from polyad.data.complete import Complete
 from polyad.data.equations import Equations
 from polyad.data.questions import Data, Model, RowRule, Rows, Slots
 from polyad.kernels.arrays import precision, real
 from polyad.kernels.norm import inner
 from polyad.kernels.pairs import Pairs
-from polyad.kernels.products import CACHE_CELLS, MOST_PARTS
+from polyad.kernels.products import MOST_PARTS
 
 
 class _Fields(NamedTuple):
@@ -82,4 +82,6 @@ class Weighted(_Fields, Data):
     def _most_columns(self) -> int:
         """How many pairs a pass may carry, so that its products stay smaller than the tensor."""
         cells, sizes = math.prod(self.shape), sorted(self.shape)
-        return int(max(self.like.shape[0] * sizes[-2] // 3, CACHE_CELLS * sizes[-1] // cells))
+        return int(
+            max(self.like.shape[0] * sizes[-2] // 3, costs_of(self.like).piece * sizes[-1] // cells)
+        )

@@ -29,7 +29,7 @@ def groups(count: int, tensor: Tensor) -> Iterator[slice]:
 def refit(data: Data, tensor: Tensor, rank: int, plan: Plan) -> CP:
     """A batch of models, one for each copy of `tensor` in `data`."""
     count = data.squared_norm.shape[0]
-    copies = Tensor(data, tensor.scaling._replace(batch_shape=(count,)), None)
+    copies = Tensor(data, tensor.scaling._replace(batch_shape=(count,), destination=None), None)
     settings = plan.settings.changed(tensors=count)
     return fit_cp(copies, rank, plan._replace(settings=settings))[0]
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from polyad.backend import Array, compiled, first_array, map_arrays, namespace
+from polyad.backend.moving import arrays_in
 from polyad.kernels.arrays import choose, send
 
 T = TypeVar("T")
@@ -18,8 +19,9 @@ Blocks = tuple[Array, ...]
 
 def take_starts(tree: T, rows: Array) -> T:
     """Some rows of every array in `tree`."""
-    sample = first_array(tree)
-    return _take(tree, send(rows, sample) if isinstance(rows, np.ndarray) else rows)
+    if all(array.shape[0] == 1 for array in arrays_in(tree)):
+        return tree
+    return _take(tree, send(rows, first_array(tree)) if isinstance(rows, np.ndarray) else rows)
 
 
 def choose_starts(flags: Array, if_true: T, if_false: T) -> T:

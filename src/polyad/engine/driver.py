@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, compiled, first_array, is_traced, namespace
+from polyad.backend import Array, compiled, first_array, hosted, is_traced, namespace, sent
 from polyad.data.hosvd import expanded
-from polyad.engine import multiplicative
+from polyad.engine import multiplicative, placing
 from polyad.engine.batch import Blocks, for_each_start, side_by_side, take_starts
 from polyad.engine.loop import Settings
 from polyad.engine.monitor import Status
@@ -32,6 +32,9 @@ _SAME_SOLUTION = 1e-5  # the share by which the errors of starts in one optimum 
 def fit(problem: Problem, plan: Plan) -> Fit:
     """The best model that can be found quickly, or that the start which was asked for leads to."""
     family = problem.family
+    if placing.is_small(problem, plan):
+        found = fit(*hosted((problem, plan)))
+        return found._replace(blocks=sent(found.blocks, problem.data.squared_norm))
     if not plan.names("auto"):
         first = None if plan.names("random") else family.named_start(problem, plan)
         starts = _with_random(problem, first, plan.starts or 1, plan)
@@ -43,10 +46,12 @@ def fit(problem: Problem, plan: Plan) -> Fit:
     unused = functools.partial(_rewound, plan, plan.rng.bit_generator.state)
     has_holes = not problem.data.is_complete
     if has_holes and plan.starts is None and (start := family.filled_start(problem, unused())):
-        found = race(problem, prepared(problem, start), plan.settings).winners()
+        found = race(
+            problem, prepared(problem, sent(start, problem.data.squared_norm)), plan.settings
+        ).winners()
         if np.all(found.outcome.status != Status.DIVERGING.value):  # or a filled hole misled it
             return found
-    stand_in = family.reduce(problem, plan)
+    stand_in = placing.placed(family.reduce(problem, plan), problem)
     searched = _search(stand_in, plan)
     if stand_in.problem is problem and stand_in.settings is plan.settings:
         return searched.winners()
@@ -83,6 +88,7 @@ def _search(stand_in: StandIn, plan: Plan) -> Race:
     problem, settings = stand_in[:2]
     count = plan.starts or problem.family.count_starts(stand_in)
     first, bound = problem.family.first_starts(stand_in, plan, count)
+    first = sent(first, problem.data.squared_norm)
     if bound is not None:
         trial = race(problem, prepared(problem, first), settings.changed(_TRIAL_SWEEPS))
         if not (plan.starts or is_traced(bound) or np.any(trial.errors > _NEAR_BOUND * bound)):
@@ -134,6 +140,7 @@ def _polish(problem: Problem, stand_in: StandIn, searched: Race, plan: Plan) -> 
     def continued(rows: Array) -> Fit:
         blocks = take_starts(searched.blocks, rows)
         blocks = expanded(blocks, stand_in.bases) if stand_in.bases else blocks
+        blocks = sent(blocks, problem.data.squared_norm)
         return race(problem, blocks, settings, searched.diverging()[rows]).winners()
 
     everyone = searched.source or searched

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from polyad.backend import Array, backend_of, compiled, first_array, is_traced, namespace, read
+from polyad.backend import (
+    Array,
+    backend_of,
+    compiled,
+    first_array,
+    hosted,
+    is_traced,
+    namespace,
+    read,
+)
 from polyad.engine.batch import choose_starts, take_starts
 from polyad.engine.convergence import judged
 from polyad.engine.dropping import without_losers
@@ -20,7 +29,6 @@ from polyad.kernels.arrays import send
 Step = Callable[[Any, Any, int], tuple[Any, Report]]
 Carry = tuple[Array, Any, Monitor, Array]
 
-_DEVICE_STRIDE = 10  # iterations between waits for a device
 _UNWATCHED_STRIDE = 24  # when nothing can stop; long steps share the most passes
 _COMPILED_STRIDE = 32  # iterations between chances to show progress or be interrupted
 
@@ -50,7 +58,7 @@ class Run(NamedTuple):
 def iterate(step: Step, problem: object, run: Run, settings: Settings, stride: int | None) -> Run:
     """Step until every start has stopped, or `run` has made ``settings.max_iter`` iterations.
 
-    `stride` is the number of iterations that a step should make between checks on a CPU. It is
+    `stride` is the number of iterations that a step should make between checks. It is
     None for a step that waits for the device anyway, and so is checked after every iteration.
     """
     sample = first_array(run.state)
@@ -59,8 +67,6 @@ def iterate(step: Step, problem: object, run: Run, settings: Settings, stride: i
         return _iterate_compiled(step, problem, run, settings, is_traced(sample))
     if settings.rule.tol == 0:
         stride = _UNWATCHED_STRIDE
-    elif stride and not backend.on_host(sample):
-        stride = _DEVICE_STRIDE
     while run.iterations < settings.max_iter and run.monitor.has(Status.RUNNING).any():
         run = _iterate_survivors(step, problem, run, settings, stride or 1)
     return run
@@ -76,7 +82,7 @@ def _iterate_survivors(step: Step, problem: Any, run: Run, settings: Settings, s
     while iterations < settings.max_iter and np.array_equal(running, monitor.has(Status.RUNNING)):
         count = min(stride, settings.max_iter - iterations)
         state, report = step(problem, state, count)
-        report = Report(*(read(column)[place] for column in report))
+        report = Report(*(column[place] for column in hosted(report)))
         with np.errstate(all="ignore"):
             monitor = without_losers(judged(monitor, report, rule), rule)
         trace += (np.where(running[:, None], report[:2], np.nan),)
@@ -92,15 +98,15 @@ def _iterate_compiled(step: Step, problem: Any, run: Run, settings: Settings, tr
     """Keep every shape fixed: a start that has stopped stays in the batch, frozen."""
     state, monitor, trace, iterations = run
     room = max(settings.max_iter - iterations, 1) if traced else _COMPILED_STRIDE
-    while True:  # at least once, so that what is compiled does not depend on the values
+    while traced or (iterations < settings.max_iter and monitor.has(Status.RUNNING).any()):
         count = min(room, settings.max_iter - iterations)
         found = _steps(problem, Run(state, monitor), np.int32(count), step, settings.rule, room)
         state, monitor, piece = found[1], Monitor(*map(read, found[2])), read(found[3])
         trace, iterations = (*trace, piece), iterations + count
-        if not traced:
-            settings.progress.advance(int(np.isfinite(piece[1]).any(axis=0).sum()), monitor.error)
-        if traced or iterations >= settings.max_iter or not monitor.has(Status.RUNNING).any():
-            return Run(state, monitor, trace, iterations)
+        if traced:
+            break
+        settings.progress.advance(int(np.isfinite(piece[1]).any(axis=0).sum()), monitor.error)
+    return Run(state, monitor, trace, iterations)
 
 
 @compiled

@@ -158,6 +158,11 @@ class Family:
     ties: tuple[int, ...] = field(default=(), kw_only=True)
     has_weights, drops_early = False, True
 
+    @property
+    def columns(self) -> int:
+        """About how many columns a pass of a search carries, over all its starts."""
+        raise NotImplementedError
+
     def model(self, blocks: Blocks) -> list[Array]:
         """What is in each slot."""
         return [blocks[tie] for tie in self.ties] if self.ties else list(blocks)

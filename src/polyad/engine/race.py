@@ -1,6 +1,6 @@
 """Running a batch of starts until each has stopped."""
 
-from polyad.backend import Array, compiled, first_array, namespace, read
+from polyad.backend import Array, compiled, first_array, is_traced, namespace, read
 from polyad.engine.batch import Blocks
 from polyad.engine.loop import Run, Settings, iterate
 from polyad.engine.monitor import Monitor, Status
@@ -19,7 +19,8 @@ def race(problem: Problem, blocks: Blocks, settings: Settings, diverging: Array 
         run = run._replace(state=method.begin(problem, blocks))
         run = iterate(method.step, problem, run, stage, method.stride)
         blocks, monitor = run.state.blocks, run.monitor
-        if stage.max_iter == settings.max_iter:
+        is_over = not (is_traced(monitor.status) or monitor.has(Status.RUNNING).any())
+        if stage.max_iter == settings.max_iter or is_over:
             break
     if problem.likelihood is None:
         errors = read(_measured(problem, blocks, monitor.error, monitor.cancellation))

@@ -21,7 +21,7 @@ CONSTRAINTS: dict[str, type[BuiltIn]] = built_in(BuiltIn, "polyad.constraints")
 
 
 def by_mode(
-    asked: Asked,
+    asked: object,
     fixed: object,
     names: tuple[object, ...],
     is_complex: bool,

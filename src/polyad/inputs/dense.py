@@ -1,17 +1,29 @@
 """Arrays in memory: which of their cells are observed, and how much each counts."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
-from polyad.backend import Array, ArrayLike, backend_of, compiled, is_traced, known, namespace, read
+from polyad.backend import (
+    Array,
+    ArrayLike,
+    Placement,
+    backend_of,
+    belongs_on_host,
+    compiled,
+    is_traced,
+    known,
+    namespace,
+    read,
+)
 from polyad.backend.autodiff import detached, is_recorded
 from polyad.data import Data, Dense
 from polyad.data.dense import weighted
 from polyad.inputs import arrays, layout
 from polyad.inputs.tensor import Scaling, Tensor
-from polyad.kernels.arrays import send
+from polyad.kernels.arrays import precision, send
 from polyad.solvers.gradients.implicit import cells_of
 
 ALL_MISSING = "Every cell of x is missing. Check for NaN, and that mask is True for observed cells."
@@ -25,30 +37,40 @@ def opened_dense(
     weights: ArrayLike,
     beside: Array | None,
     differentiable: bool,
+    may_move: bool,
 ) -> Iterator[Tensor]:
-    """`x` as data in one array, at its full precision within the block."""
+    """`x` as data in one array, at its full precision within the block.
+
+    If it `may_move`, NumPy takes what it is quicker at, and only the results go to x's backend.
+    """
     masks = [] if mask is None else [mask]
     if np.ma.is_masked(x):
         x, masks = x.data, [*masks, ~x.mask]
     from_host, x = arrays.is_host_data(x), arrays.as_floating(x, "x")
     shape = tuple(x.shape)
     layout.check_shape(shape, batch_dims)
+    resident = arrays.host_data_beside(np.zeros(1, x.dtype), beside) if from_host else x
+    size = math.prod(shape[:batch_dims]), math.prod(shape[batch_dims:])
+    moves = may_move and not is_recorded(x) and belongs_on_host(resident, *size)
+    destination = Placement.of(resident) if moves else None
+    x = x.astype(precision(resident).host, copy=False) if from_host else read(x) if moves else x
     with backend_of(x).precision(x):
         values, axes = layout.in_memory_order(x, batch_dims)
-    if from_host:
-        values = arrays.host_data_beside(values, beside)
+    if from_host and not moves:
+        values = send(values, resident)
     with backend_of(values).precision(values):
         masks = [_spread(_mask_beside(mask, values), shape, axes, "mask") for mask in masks]
         if weights is not None:
             weights = arrays.following(weights, values, "cell_weights")
             weights = _spread(weights, shape, axes, "cell_weights")
         data, scale, weight_scale = _as_data(values, axes, tuple(masks), weights)
-        del x, values, masks, weights
+        del x, resident, values, masks, weights
         recorded = cells_of(data) if any(map(is_recorded, cells_of(data))) else ()
         for array in () if differentiable else recorded:
             arrays.check_detached(array, "The data")
         data = detached(data) if differentiable else data
-        yield Tensor(data, Scaling(scale, weight_scale, shape[:batch_dims]), None, recorded)
+        scaling = Scaling(scale, weight_scale, shape[:batch_dims], destination)
+        yield Tensor(data, scaling, None, recorded)
 
 
 def _as_data(

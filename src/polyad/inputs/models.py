@@ -9,7 +9,7 @@ from polyad.backend import Array, ArrayLike, detached, known, namespace
 from polyad.constraints.combined import Combined
 from polyad.data.hosvd import Bases
 from polyad.engine.batch import Blocks
-from polyad.inputs.arrays import check_detached, following
+from polyad.inputs.arrays import as_floating, check_detached, following
 from polyad.inputs.labels import matched_factors
 from polyad.inputs.layout import Shape
 from polyad.inputs.tensor import Tensor
@@ -63,10 +63,11 @@ def factor_rows(model: object, tensor: Tensor, ranks: Sequence[int | None], mode
 
 def beside(part: ArrayLike, tensor: Tensor, shape: Shape, name: str, start: bool = False) -> Array:
     """A copy of one part of a model, checked, with a row for each tensor of the batch."""
-    array = following(part, tensor.data.like, name)
+    array = as_floating(part, name)
     if start:  # where a fit starts has no bearing on where it ends
         array = detached(array)
     check_detached(array, name)
+    array = following(array, tensor.data.like, name)
     xp, batched = namespace(array), (*tensor.scaling.batch_shape, *shape)
     if (own := tuple(array.shape)) not in (shape, batched):
         raise ValueError(f"{name} has shape {own}, but the data and the rank call for {batched}.")

@@ -1,18 +1,24 @@
 """From what the user passes to a kind of data. All handling of input starts here."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, ArrayLike
+from polyad.backend import Array, ArrayLike, is_array, is_recorded
+from polyad.constraints.combined import Combined
+from polyad.constraints.constraint import Constraint
 from polyad.inputs.chunked import is_chunked, opened_chunks
+from polyad.inputs.constraints import CONSTRAINTS
 from polyad.inputs.dense import opened_dense
 from polyad.inputs.labels import Labels, aligned, strip
 from polyad.inputs.layout import check_shape
+from polyad.inputs.losses import LOSSES
 from polyad.inputs.options import Options
 from polyad.inputs.sparse import is_sparse, opened_sparse
 from polyad.inputs.tensor import Tensor, needs_dense
+from polyad.losses.loss import Loss
 from polyad.system.checks import whole_number
 
 
@@ -40,13 +46,15 @@ def opened(
     if options.absent is not None and kind != "sparse":
         raise ValueError("absent is for sparse data, but x is not sparse. Mark its holes with NaN.")
     if kind == "dense":
-        opening = opened_dense(x, batch_dims, mask, weights, beside, differentiable)
+        given = mask, weights, beside, options.init, options.constraints, options.loss
+        may_move = not _binds_to_its_library(given)
+        opening = opened_dense(x, batch_dims, mask, weights, beside, differentiable, may_move)
     elif dense_for:
         raise needs_dense(dense_for, kind)
     else:
         check_shape(tuple(x.shape), 0)
-        given = {"batch_dims": batch_dims or None, "cell_weights": weights}
-        for name, value in (given | ({"mask": mask} if kind == "sparse" else {})).items():
+        extra = {"batch_dims": batch_dims or None, "cell_weights": weights}
+        for name, value in (extra | ({"mask": mask} if kind == "sparse" else {})).items():
             if value is not None:
                 raise ValueError(f"{name} cannot be used with {kind} data.")
         if kind == "sparse":
@@ -57,6 +65,19 @@ def opened(
     del x, mask, weights
     with opening as tensor:
         yield tensor._replace(labels=labels)
+
+
+def _binds_to_its_library(given: Any) -> bool:
+    """Whether arguments hold a user's own code, or an array that is traced or has a gradient."""
+    if given is None or isinstance(given, str):
+        return False
+    if isinstance(given, Constraint | Loss):
+        return type(given) not in (*CONSTRAINTS.values(), *LOSSES.values())
+    if is_array(given):
+        return is_recorded(given)
+    parts = given.values() if isinstance(given, dict) else given
+    is_nested = isinstance(parts, Collection | Combined) and not hasattr(parts, "ndim")
+    return is_nested and any(map(_binds_to_its_library, parts))
 
 
 def kind_of(x: ArrayLike, must_be_dense: bool = False) -> str:

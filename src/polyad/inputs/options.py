@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from polyad.backend import ArrayLike
+from polyad.constraints.combined import Combined
 from polyad.engine.loop import Settings
 from polyad.engine.monitor import Rule
 from polyad.engine.problem import Plan
@@ -29,7 +30,7 @@ class Options:
     mask: ArrayLike = None
     cell_weights: ArrayLike = None
     absent: str | None = None
-    constraints: Asked = None
+    constraints: Asked | tuple[Combined, ...] = None
     fixed: Mode | Iterable[Mode] = ()
     loss: str | Loss = "gaussian"
     init: object = "auto"

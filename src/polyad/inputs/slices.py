@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,14 +49,14 @@ class OpenedSlices(NamedTuple):
 
 @contextmanager
 def opened_slices(
-    slices: ArrayLike, mask: ArrayLike = None, labels: Labels | None = None, beside: Array = None
+    slices: ArrayLike, options: Options, labels: Labels | None = None, beside: Array = None
 ) -> Iterator[OpenedSlices]:
     """Check and place `slices`. Their columns are matched to any `labels` of a model."""
     stack = stacked(slices, "slices", labels)
-    if mask is not None:
+    if (mask := options.mask) is not None:
         like = stack.heights, stack.values.shape[1], stack.labels
         mask = as_boolean(stacked_like(mask, "mask", *like))
-    with opened(stack.values, Options(mask), beside=beside) as tensor:
+    with opened(stack.values, replace(options, mask=mask), beside=beside) as tensor:
         tensor.warn_of_empty_slices([1])
         yield OpenedSlices(tensor, stack.heights, stack.labels)
 

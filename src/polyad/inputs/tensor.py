@@ -45,7 +45,12 @@ class Scaling(NamedTuple):
     def unbatched(self, array: Array) -> Array:
         """An array ``(tensors, ...)`` with the user's batch axes, if any, in place of the first."""
         array = backend_of(array).contiguous(array)
-        array = namespace(array).reshape(array, (*self.batch_shape, *array.shape[1:]))
+        return self.delivered(
+            namespace(array).reshape(array, (*self.batch_shape, *array.shape[1:]))
+        )
+
+    def delivered(self, array: Array) -> Array:
+        """A result, where the user's data is."""
         return array if self.destination is None else send_host_data(array, self.destination)
 
 

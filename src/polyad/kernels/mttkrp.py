@@ -6,10 +6,10 @@ Passes are shared between modes (Phan, Tichavský and Cichocki 2013a) and betwee
 
 from collections.abc import Callable, Iterator, Sequence
 
-from polyad.backend import Array, backend_of, kernel, namespace
+from polyad.backend import Array, backend_of, costs_of, kernel, namespace
 from polyad.kernels.arrays import conj
 from polyad.kernels.plan import plan_passes
-from polyad.kernels.products import around, khatri_rao
+from polyad.kernels.products import around, khatri_rao, matmul
 
 
 def mttkrps(tensor: Array, factor: Callable[[int], Array], axes: Sequence[int]) -> Iterator[Array]:
@@ -22,7 +22,7 @@ def mttkrps(tensor: Array, factor: Callable[[int], Array], axes: Sequence[int]) 
     batch, shape = tensor.shape[0], tuple(tensor.shape[1:])
     starts, rank, _ = factor(0 if axes[0] else 1).shape
     inner_runs = backend_of(tensor).fast_batched_product
-    passes = plan_passes(shape, tuple(axes), starts * rank, inner_runs)
+    passes = plan_passes(shape, tuple(axes), starts * rank, inner_runs, costs_of(tensor))
     views = {run: around(tensor, *run) for run in {step[:2] for step in passes}}
     for start, stop, serves in passes:
         rows = conj(khatri_rao([factor(axis) for axis in range(start, stop)]))
@@ -44,9 +44,9 @@ def contract(view: Array, rows: Array) -> Array:
     ``(batch, columns, before, after)``.
     """
     if view.shape[1] == 1:
-        return (rows @ view[:, 0, ...])[:, :, None, :]
+        return matmul(rows, view[:, 0, ...])[:, :, None, :]
     if view.shape[3] == 1:
-        return (rows @ view[..., 0].mT)[..., None]
+        return matmul(rows, view[..., 0].mT)[..., None]
     return namespace(view).permute_dims(rows[:, None, ...] @ view, (0, 2, 1, 3))
 
 

@@ -10,9 +10,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-_MULTIPLY_ADD = 0.03  # nanoseconds for each cell and column of a matrix product
-_READING = 12  # columns that cost as much as reading the tensor
-_PRODUCT_CALL, _SMALL_CALL = 5000, 2000  # nanoseconds to start a pass, and any other operation
+from polyad.backend import Costs
 
 
 class Pass(NamedTuple):
@@ -25,7 +23,7 @@ class Pass(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def plan_passes(
-    shape: tuple[int, ...], axes: tuple[int, ...], columns: int, inner_runs: bool
+    shape: tuple[int, ...], axes: tuple[int, ...], columns: int, inner_runs: bool, costs: Costs
 ) -> tuple[Pass, ...]:
     """The cheapest passes that give the MTTKRPs of `axes`, in that order.
 
@@ -45,25 +43,21 @@ def plan_passes(
                     break
                 step = Pass(start, stop, axes[first:end])
                 cost, rest = cheapest[end]
-                options.append((cost + _nanoseconds(shape, step, columns), (step, *rest)))
+                options.append((cost + _nanoseconds(shape, step, columns, costs), (step, *rest)))
         cheapest[first] = min(options)
     return cheapest[0][1]
 
 
-def pass_nanoseconds(cells: int, columns: int) -> float:
-    """The rough time of one matrix product over a tensor."""
-    return _MULTIPLY_ADD * cells * (columns + _READING)
-
-
-def _nanoseconds(shape: tuple[int, ...], step: Pass, columns: int) -> float:
-    """A rough time on a CPU. Only the ratios matter."""
+def _nanoseconds(shape: tuple[int, ...], step: Pass, columns: int, costs: Costs) -> float:
+    """A rough time, whose coefficients were fitted to a CPU's and scale with the `costs`."""
     cells, within = math.prod(shape), math.prod(shape[step.start : step.stop])
     before, after = math.prod(shape[: step.start]), math.prod(shape[step.stop :])
     merged, kept = step.stop - step.start, len(shape) - (step.stop - step.start)
-    product = pass_nanoseconds(cells, columns) + _PRODUCT_CALL
+    write, launch = costs.cell / 0.36, costs.launch
+    product = costs.of_pass(cells, columns) + 2.5 * launch
     if before > 1 and after > 1:
-        product = product * (1.2 + 8 / after) + 300 * before
-    khatri_rao = 2.0 * columns * within * (merged > 1) + _SMALL_CALL * (merged - 1)
-    partial = columns * before * after
-    finish = (0.5 * partial + 100 * columns + _SMALL_CALL) * (kept > 1) + _SMALL_CALL * (kept - 1)
-    return product + khatri_rao + 1.0 * partial + finish * len(step.serves)
+        product = product * (1.2 + 8 / after) + 300 * write * before
+    khatri_rao = 2 * write * columns * within * (merged > 1) + launch * (merged - 1)
+    partial = write * columns * before * after
+    finish = (partial / 2 + 100 * write * columns + launch) * (kept > 1) + launch * (kept - 1)
+    return product + khatri_rao + partial + finish * len(step.serves)

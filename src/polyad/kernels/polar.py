@@ -2,16 +2,17 @@
 
 from polyad.backend import Array, namespace, repeat
 from polyad.kernels.arrays import conj, eye, precision
+from polyad.kernels.factorisations import qr
 from polyad.kernels.solve import solve_square
 
 _MOST_STEPS = 10  # scaled, the iteration converges in few steps whatever the condition number
 
 
 def polar(rows: Array) -> Array:
-    """The polar factor of ``rows (batch, count, size)``: QR, then scaled Newton (Higham 1986)."""
+    """The polar factor of ``rows (..., count, size)``: QR, then scaled Newton (Higham 1986)."""
     xp, limits = namespace(rows), precision(rows)
-    q, r = xp.linalg.qr(rows.mT)
-    identity = xp.zeros_like(r) + eye(r.shape[1], r)
+    q, r = qr(rows.mT)
+    identity = xp.zeros_like(r) + eye(r.shape[-1], r)
 
     def size(matrix: Array) -> Array:
         return xp.linalg.matrix_norm(matrix, keepdims=True)

@@ -3,11 +3,16 @@
 import math
 from collections.abc import Sequence
 
-from polyad.backend import Array, namespace
+from polyad.backend import Array, costs_of, kernel, namespace
 from polyad.kernels.arrays import full
 
-CACHE_CELLS = 2**17  # in a piece of work that stays in a processor's cache
 MOST_PARTS = 32  # into which work is cut, so that compiled code can unroll the loop
+
+
+@kernel("matmul")
+def matmul(a: Array, b: Array) -> Array:
+    """``a @ b`` for two batches of matrices, of which one may be too large to copy."""
+    return a @ b
 
 
 def around(tensor: Array, start: int, stop: int) -> Array:
@@ -42,9 +47,9 @@ def mode_product(tensor: Array, matrix: Array, axis: int) -> Array:
     view = around(tensor, axis, axis + 1)
     _, before, _, after = view.shape
     if before == 1:
-        result = matrix @ view[:, 0, ...]
+        result = matmul(matrix, view[:, 0, ...])
     elif after == 1:
-        result = view[..., 0] @ matrix.mT
+        result = matmul(view[..., 0], matrix.mT)
     else:
         result = matrix[:, None, ...] @ view
     shape = (*tensor.shape[1 : axis + 1], matrix.shape[1], *tensor.shape[axis + 2 :])
@@ -74,13 +79,13 @@ def sum_of_outer_products(factors: Sequence[Array]) -> Array:
     """The tensor of a CP model, by one product of two balanced Khatri–Rao halves."""
     shape = [factor.shape[-1] for factor in factors]
     split = min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
-    matrix = khatri_rao(factors[:split]).mT @ khatri_rao(factors[split:])
+    matrix = matmul(khatri_rao(factors[:split]).mT, khatri_rao(factors[split:]))
     return namespace(matrix).reshape(matrix, (matrix.shape[0], *shape))
 
 
-def blocks(size: int, cells: int) -> list[slice]:
+def blocks(size: int, cells: int, like: Array) -> list[slice]:
     """Slices of an axis that cut an array of `cells` cells into pieces small beside it."""
-    step = math.ceil(size / min(math.ceil(cells / CACHE_CELLS), MOST_PARTS))
+    step = math.ceil(size / min(math.ceil(cells / costs_of(like).piece), MOST_PARTS))
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 

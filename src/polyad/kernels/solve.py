@@ -1,4 +1,4 @@
-"""Small Gram systems, eigenvectors, and conjugate gradients (Hestenes and Stiefel 1952)."""
+"""Small Gram systems, and conjugate gradients (Hestenes and Stiefel 1952)."""
 
 from collections.abc import Callable
 
@@ -27,12 +27,6 @@ def solve(gram: Array, rhs: Array) -> Array:
 def solve_square(matrix: Array, rhs: Array) -> Array:
     """Solve ``matrix @ x = rhs`` for a batch of regular matrices."""
     return namespace(matrix).linalg.solve(matrix, rhs)
-
-
-@kernel("eig")
-def eigenvectors(matrices: Array) -> Array:
-    """The eigenvectors, in columns, of a batch of small square matrices."""
-    return namespace(matrices).linalg.eig(matrices)[1]
 
 
 def conjugate_gradients(

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from polyad.backend import Array, branch, kernel, namespace
 from polyad.kernels.arrays import at_least, conj, full, precision, real, section, total
-from polyad.kernels.products import MOST_PARTS, around, blocks, unfolded
+from polyad.kernels.factorisations import eigh, qr, svd
+from polyad.kernels.products import MOST_PARTS, around, blocks, matmul, unfolded
 
 _TINY = 1500  # cells, up to which one call of the SVD is the quickest route
 _KRYLOV_SIZE, _KRYLOV_RATIO = 64, 6  # the least size, and size over rank, for a Krylov space
@@ -77,14 +78,7 @@ def orthonormal_rows(rows: Array, count: int) -> Array:
     batch, given, size = rows.shape
     if count > given:
         rows = xp.concat([rows, full((batch, count - given, size), 0, rows)], axis=1)
-    return xp.linalg.qr(rows.mT)[0].mT
-
-
-@kernel("svd")
-def svd(matrices: Array) -> tuple[Array, Array, Array]:
-    """The thin SVD of a batch of small matrices."""
-    u, s, vh = namespace(matrices).linalg.svd(matrices, full_matrices=False)
-    return u, s, vh
+    return qr(rows.mT)[0].mT
 
 
 @kernel("gram")
@@ -92,14 +86,14 @@ def gram(view: Array) -> Array:
     """``X Xᴴ`` for the unfolding X of ``view (batch, before, size, after)``."""
     _, before, _, after = view.shape
     if precision(view).is_complex or min(before, after) > 1:  # these need a copy
-        return total(block @ conj(block).mT for block in _column_blocks(view))
+        return total(matmul(block, conj(block).mT) for block in _column_blocks(view))
     unfolding = unfolded(view, 1)
-    return unfolding @ unfolding.mT
+    return matmul(unfolding, unfolding.mT)
 
 
 def _column_blocks(view: Array) -> Iterator[Array]:
     axis = 1 if view.shape[1] >= min(view.shape[3], MOST_PARTS) else 3
-    parts = blocks(view.shape[axis], math.prod(view.shape))
+    parts = blocks(view.shape[axis], math.prod(view.shape), view)
     return (unfolded(section(view, axis, part), 1) for part in parts)
 
 
@@ -125,7 +119,7 @@ def _spectrum(
 
 def _eigen(matrix: Array) -> Spectrum:
     xp = namespace(matrix)
-    values, vectors = xp.linalg.eigh(matrix)
+    values, vectors = eigh(matrix)
     return Spectrum(xp.flip(vectors.mT, axis=1), at_least(xp.flip(values, axis=1), 0.0))
 
 
@@ -145,8 +139,8 @@ def _refined(view: Array, rotation: Array) -> Spectrum:
     """Once rotated, small rows are apart from large ones, and keep their digits in a Gram."""
     xp = namespace(view)
     rotated = (conj(rotation) @ block for block in _column_blocks(view))
-    graded = total(block @ conj(block).mT for block in rotated)
+    graded = total(matmul(block, conj(block).mT) for block in rotated)
     norms = xp.sqrt(real(xp.linalg.diagonal(graded)) + precision(view).tiny)[..., None]
-    values, vectors = xp.linalg.eigh(graded / norms / norms.mT)
+    values, vectors = eigh(graded / norms / norms.mT)
     u, s, _ = svd(norms * vectors * xp.sqrt(at_least(values, 0.0))[:, None, :])
     return Spectrum(u.mT @ rotation, s * s)

@@ -22,6 +22,7 @@ class Custom(BuiltIn):
     nonnegative: bool = False
     slope_at_zero: float | None = None
     domain: str = Loss.domain
+    is_custom = True
 
     @classmethod
     def of(cls, loss: Loss) -> "Custom":

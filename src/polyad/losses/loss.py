@@ -83,9 +83,11 @@ class BuiltIn(Loss):
         A null deviance below this is too small to measure errors against.
     separation
         The deviance below which a larger model is always better.
+    is_custom
+        Whether it runs a user's code, which must get arrays of the data's own library.
     """
 
-    is_squared_error = is_multiplicative = False
+    is_squared_error = is_multiplicative = is_custom = False
     resists_spikes = True
     least_deviance = separation = 0.0
 

@@ -14,7 +14,6 @@ from polyad.inputs.labels import labels_of_factors, rearranged_with
 from polyad.inputs.layout import laid_out
 from polyad.inputs.models import beside, parts
 from polyad.inputs.opening import opened
-from polyad.inputs.options import Options
 from polyad.inputs.slices import stacked_like
 from polyad.inputs.tensor import Scaling, Tensor
 from polyad.models.cp import CP
@@ -120,7 +119,9 @@ def opened_for(
             raise ValueError(f"Mode {name!r} has {own} entries in x and {size} in the model.")
     x, labels, cells = rearranged_with(x, model.labels, "x", mask, cell_weights)
     where = {"labels": labels or model.labels, "beside": model._like(), "remembered": model.absent}
-    with opened(without_gradient(x), Options(*cells), **where, dense_for=dense_for) as tensor:
+    with opened(
+        without_gradient(x), model._options(*cells), **where, dense_for=dense_for
+    ) as tensor:
         if tensor.data.shape != model.shape:
             raise ValueError(f"x has shape {tensor.data.shape}, but the model has {model.shape}.")
         yield tensor

@@ -12,10 +12,12 @@ import numpy as np
 
 from polyad.backend import Array, ArrayLike, Device, Placement, backend_of, namespace, read
 from polyad.backend.control import first_array, map_arrays
+from polyad.backend.moving import arrays_in
 from polyad.constraints.combined import Combined
 from polyad.inputs.arrays import checked_indices, send_host_data
 from polyad.inputs.labels import Labels
 from polyad.inputs.losses import as_loss
+from polyad.inputs.options import Options
 from polyad.kernels.arrays import full, precision, send
 from polyad.losses.gaussian import GAUSSIAN
 from polyad.losses.loss import Loss
@@ -239,6 +241,10 @@ class Model(ABC):
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return self._of(**fields | changes)
 
+    def _options(self, mask: ArrayLike = None, cell_weights: ArrayLike = None) -> Options:
+        """Those with which to open data for this model's loss and constraints."""
+        return Options(mask, cell_weights, constraints=self.constraints, loss=self.loss)
+
     def _size(self) -> str:
         """The rank or ranks, for `repr`."""
         name = "ranks" if hasattr(self, "ranks") else "rank"
@@ -297,9 +303,7 @@ class Model(ABC):
         return {self._parts[0]: self[0]}
 
     def _arrays(self) -> list[Array]:
-        arrays: list[Array] = []
-        map_arrays(arrays.append, tuple(getattr(self, name) for name in self._parts))
-        return arrays
+        return arrays_in(tuple(getattr(self, name) for name in self._parts))
 
     def _like(self) -> Array:
         """An array that has the model's precision, backend and device."""

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from polyad.backend import Array, ArrayLike, compiled, namespace, read
 from polyad.constraints.combined import FIXED
@@ -90,8 +91,9 @@ class Multilinear(Model):
         cells = asked.mask, asked.cell_weights
         new, labels, cells = rearranged_with(new, self.labels, "new", *cells, [axis])
         options = Options(*cells, asked.absent, loss=self.loss, batch_dims=batch_dims, tol=TOL)
+        opening = replace(options, constraints=self.constraints)
         with (
-            opened(new, options, labels=labels, beside=self[0], remembered=self.absent) as tensor,
+            opened(new, opening, labels=labels, beside=self[0], remembered=self.absent) as tensor,
             options.planned(tensor, "transform", TOL, _MAX_ITER) as plan,
         ):
             shape = (*tensor.scaling.batch_shape, *tensor.data.shape)

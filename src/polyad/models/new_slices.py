@@ -29,7 +29,7 @@ def slice_scores(
     if mode_index(mode, 3, names=model.names):
         raise ValueError("A PARAFAC2 model scores only new slices, which are mode 0.")
     with (
-        opened_slices(new, mask, model.labels, model[0]) as given,
+        opened_slices(new, model._options(mask), model.labels, model[0]) as given,
         Options().planned(tensor := given.tensor, "transform", TOL, _MAX_ITER) as plan,
     ):
         if (columns := tensor.data.shape[1]) != model.shape[2]:

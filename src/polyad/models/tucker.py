@@ -15,6 +15,7 @@ from polyad.inputs.arrays import together
 from polyad.inputs.problem import posed
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import conj
+from polyad.kernels.factorisations import qr
 from polyad.kernels.products import mode_products
 from polyad.kernels.sparse import tucker_values
 from polyad.kernels.svd import singular_values
@@ -160,6 +161,6 @@ def _rotated(core: Array, factors: Blocks, modes: tuple[int, ...]) -> tuple[Arra
 def _singular_values(core: Array, factors: tuple[Array | None, ...]) -> tuple[Array, ...]:
     xp, batch = namespace(core), core.shape[: -len(factors)]
     core, factors = _batched(core, factors)
-    core = mode_products(core, map_arrays(lambda factor: xp.linalg.qr(factor)[1], factors))
+    core = mode_products(core, map_arrays(lambda factor: qr(factor)[1], factors))
     values = (singular_values(core, axis) for axis in range(len(factors)))
     return tuple(xp.reshape(each, (*batch, -1)) for each in values)

@@ -18,10 +18,11 @@ from polyad.engine.batch import Blocks
 from polyad.engine.problem import Method, Plan, Problem, StandIn, Systems
 from polyad.engine.sweep import sweeps
 from polyad.kernels.arrays import at_least, conj, eye, gaussian, precision, real, total
+from polyad.kernels.factorisations import qr, svd
 from polyad.kernels.norm import inner, row_phases, squared_norm
 from polyad.kernels.products import unfolded
 from polyad.kernels.solve import row_gram, solve_square
-from polyad.kernels.svd import Spectrum, svd
+from polyad.kernels.svd import Spectrum
 from polyad.solvers.tucker.core import CoreEquations
 from polyad.solvers.tucker.family import Tucker, from_bases
 
@@ -131,7 +132,7 @@ def _joint(both: tuple[Spectrum, ...], rank: int) -> Array:
 
 
 def _orthonormal(core: Dense, entities: Array) -> Blocks:
-    q, r = namespace(entities).linalg.qr(entities.mT)
+    q, r = qr(entities.mT)
     return q.mT, None, core.projection([conj(r), conj(r), None])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from polyad.backend import Array, backend_of, compiled, namespace, read
 from polyad.data import Dense
 from polyad.kernels.arrays import conj, eye, precision
+from polyad.kernels.factorisations import qr
 from polyad.kernels.norm import row_phases, squared_norm
 from polyad.kernels.svd import hidden_at_rank
 from polyad.solvers.tucker.bounded import is_fine, mode_spectrum, within_bound
@@ -49,7 +50,7 @@ def right_orthogonal(cores: Cores) -> Cores:
     xp, result = namespace(cores[0]), list(cores)
     for mode in reversed(range(1, len(cores))):
         left, size, right = result[mode].shape
-        q, r = xp.linalg.qr(xp.reshape(result[mode], (left, size * right)).mT)
+        q, r = qr(xp.reshape(result[mode], (left, size * right)).mT)
         result[mode] = xp.reshape(q.mT, (-1, size, right))
         result[mode - 1] = result[mode - 1] @ r.mT
     return tuple(result)

@@ -2,13 +2,14 @@
 
 import math
 
+from polyad.backend import HOST, costs_of
 from polyad.data import Data
 from polyad.data.hosvd import Ranks
 from polyad.data.sketch import with_spare
-from polyad.kernels.plan import pass_nanoseconds
 
 FEW_STARTS, MANY_STARTS = 3, 6  # half of them algebraic; the more while a pass takes under 1 ms
-_CHEAP_PASS, _SLOW_PASS = 1e6, 2e5  # nanoseconds; beside a slow one, a check costs nothing
+_CHEAP_PASS = 1e6  # nanoseconds
+_SLOW_PASS = 2e5  # nanoseconds, beside which a check costs nothing
 _SMALL = 8000  # cells, below which a sweep costs no more than its calls
 _LARGE = 10**6  # cells, from which the first projection must be small beside the tensor
 _WIDEST, _WIDEST_IF_LARGE = 0.8, 1 / 3  # as shares of a mode's size
@@ -17,7 +18,8 @@ _CORE_SHARE = 1 / 50  # of the cells, at which a search costs about as much as c
 _LARGEST_SKETCH = 2**20  # cells of a core of sparse or chunked data
 _SPARSE_CELL = 10  # times the work of a cell in one array
 _TINY_WORK, _SHARED_WORK = 2e5, 5e7  # products in a pass: as cheap as calls, and for all starts
-_CALL, _NEWTON_TERM = 50_000, 40  # nanoseconds of a mode's update, and of a Gauss–Newton unknown
+_UPDATE_CALLS, _NEWTON_CALLS = 25, 800  # of a mode's update, and of Gauss–Newton on a device
+_NEWTON_TERM = 110  # cells that are read in the time that a Gauss–Newton unknown takes
 _LEAST_SWEEPS, _MOST_SWEEPS = 8, 100  # before Gauss–Newton; one dearer than the most never pays
 
 
@@ -51,7 +53,7 @@ def count_starts(core: Data, rank: int) -> int:
     shape, tensors = core.shape, core.squared_norm.shape[0]
     if rank == 1 or sum(size > 1 for size in shape) < 3:
         return 1  # singular vectors are the answer, or next to it
-    cheap = tensors * pass_nanoseconds(math.prod(shape), MANY_STARTS * rank) < _CHEAP_PASS
+    cheap = tensors * HOST.of_pass(math.prod(shape), MANY_STARTS * rank) < _CHEAP_PASS
     return MANY_STARTS if cheap else FEW_STARTS
 
 
@@ -70,9 +72,10 @@ def stride(data: Data, columns: int) -> int:
 
 def sweeps_before_newton(data: Data, rank: int, starts: int) -> int | None:
     """As many sweeps as take the time of one Gauss–Newton iteration, or None for no end."""
-    order = len(data.shape)
-    sweep = 2 * data.nanoseconds(starts * rank) + _CALL * order
-    newton = _NEWTON_TERM * starts * order * rank**2 * (0.3 * rank + 2 * order) * (rank > 6)
+    order, costs = len(data.shape), costs_of(data.squared_norm)
+    sweep = 2 * data.nanoseconds(starts * rank) + _UPDATE_CALLS * costs.launch * order
+    terms = starts * order * rank**2 * (0.3 * rank + 2 * order) * (rank > 6)
+    newton = _NEWTON_TERM * costs.cell * terms + _NEWTON_CALLS * costs.launch * (costs != HOST)
     if rank == 1 or order == 2 or newton > _MOST_SWEEPS * sweep:
         return None
     return max(_LEAST_SWEEPS, 4 * math.ceil(newton / sweep / 4))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyad.backend import Array, compiled, namespace, read
+from polyad.backend import Array, compiled, hosted, namespace, read
 from polyad.constraints import scaling
 from polyad.constraints.combined import Demands
 from polyad.data import Data, Dense, Model, RowRule, Slots
@@ -19,6 +19,7 @@ from polyad.engine.batch import Blocks
 from polyad.engine.loop import Settings
 from polyad.engine.monitor import Status
 from polyad.engine.outcome import Race
+from polyad.engine.placing import is_quicker_on_host
 from polyad.engine.problem import Entry, Family, Method, Plan, Problem, StandIn, Starts, Systems
 from polyad.engine.race import race
 from polyad.engine.sweep import sweeps
@@ -46,6 +47,10 @@ class CP(Family):
 
     rank: int
     has_weights = True
+
+    @property
+    def columns(self) -> int:
+        return costs.FEW_STARTS * self.rank
 
     def systems(self, data: Data, model: Model, slots: Slots, rule: RowRule = None) -> Systems:
         return data.equations(model, slots, rule)
@@ -124,14 +129,15 @@ class CP(Family):
         parameters = math.prod(ranks) + sum(map(operator.mul, ranks, shape))
         if not starts.has_pencil(shape, self.rank) or parameters > cells / 4:
             return None
-        whole, model = imputed(data, ranks, plan.rng)
-        core = compiled(Dense.noting_loss)(model.core)
+        _, model = imputed(data, ranks, plan.rng)
+        model = model._replace(core=compiled(Dense.noting_loss)(model.core))
+        core, bases = hosted(model) if is_quicker_on_host(model.core, problem) else model
         brief = plan.settings.changed(_FILLED_ITERATIONS, tol=_FILLED_TOL)
         blocks, outcome, _ = self._search_core(core, _FILLED_STARTS, plan, brief).winners()
         margin = _NEAR_TUCKER + 3 * math.prod(ranks) / cells  # a full core also fits some noise
-        is_close = outcome.error <= margin * read(core.lost) / read(whole.squared_norm)
+        is_close = outcome.error <= margin * read(core.lost) / read(core.squared_norm)
         is_sound = np.all(is_close & (outcome.status == Status.CONVERGED.value))
-        return expanded(blocks, model.bases) if is_sound else None
+        return expanded(blocks, bases) if is_sound else None
 
     def reduce(self, problem: Problem, plan: Plan) -> StandIn:
         data, settings, small = problem.data, plan.settings, plan.shared

@@ -9,10 +9,11 @@ from polyad.data import Data, Dense
 from polyad.data.hosvd import Projection, Sketch, expanded, truncate
 from polyad.engine.batch import for_each_start, for_each_tensor, side_by_side
 from polyad.kernels.arrays import conj, gaussian, precision, real
+from polyad.kernels.factorisations import eigenvectors
 from polyad.kernels.mttkrp import contract_components
 from polyad.kernels.norm import unit_rows
 from polyad.kernels.products import mode_product
-from polyad.kernels.solve import eigenvectors, row_gram, solve
+from polyad.kernels.solve import row_gram, solve
 from polyad.solvers.cp.components import Factors, normalised
 
 

@@ -8,7 +8,7 @@ would rise (O'Donoghue and Candès 2015).
 
 from typing import NamedTuple, cast
 
-from polyad.backend import Array, compiled, map_arrays, namespace
+from polyad.backend import Array, backend_of, compiled, map_arrays, namespace
 from polyad.data import Dense
 from polyad.data.slices import Slices
 from polyad.engine import sweep
@@ -17,8 +17,9 @@ from polyad.engine.monitor import Report
 from polyad.engine.problem import Method, Problem
 from polyad.engine.sweep import Duals
 from polyad.kernels.arrays import conj, precision, total
+from polyad.kernels.factorisations import svd
 from polyad.kernels.norm import squared_norm
-from polyad.kernels.svd import svd
+from polyad.kernels.polar import polar
 
 _STRIDE = 5
 _MEMORY = 0.6  # of the rate: gains dip after each restart, which must not pass for convergence
@@ -86,7 +87,10 @@ def targets(data: Slices, blocks: Blocks) -> list[Array]:
 
 def projection(values: Array, targets: Array) -> Array:
     """``(starts, slices, height, rank)``: the polar factors that turn `targets` onto a group."""
-    u, _, vh = svd(values @ conj(targets).mT)
+    products = values @ conj(targets).mT
+    if not backend_of(products).on_host(products):  # where an SVD takes one matrix at a time
+        return polar(products.mT).mT
+    u, _, vh = svd(products)
     return u @ vh
 
 

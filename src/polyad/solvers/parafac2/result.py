@@ -5,8 +5,8 @@ from polyad.constraints.combined import Combined
 from polyad.data.slices import Layout, Slices
 from polyad.engine.batch import Blocks
 from polyad.kernels.arrays import conj, real
+from polyad.kernels.factorisations import svd
 from polyad.kernels.norm import squared_norm
-from polyad.kernels.svd import svd
 from polyad.solvers.cp.components import Factors, canonical
 from polyad.solvers.parafac2.direct import filled, projection, targets
 

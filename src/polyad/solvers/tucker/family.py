@@ -22,6 +22,7 @@ from polyad.engine.batch import Blocks, for_each_tensor
 from polyad.engine.problem import Family, Method, Plan, Problem, StandIn, Starts, Systems
 from polyad.engine.sweep import sweeps
 from polyad.kernels.arrays import at_least, eye, full, gaussian, precision
+from polyad.kernels.factorisations import qr
 from polyad.kernels.norm import row_norms
 from polyad.kernels.products import mode_product, unfolded
 from polyad.kernels.svd import orthonormal_rows
@@ -43,6 +44,10 @@ class Tucker(Family):
     ranks: Ranks
     nonnegative_core: bool = False
     drops_early = False
+
+    @property
+    def columns(self) -> int:
+        return max(rank or 1 for rank in self.ranks)
 
     def parts(self, model: Sequence[Array]) -> tuple[Array, Rows]:
         return model[-1], model[:-1]
@@ -90,7 +95,7 @@ class Tucker(Family):
             return None
         xp, basis, constraints = namespace(model[slot]), model[slot], problem.modes[slot]
         if constraints.may_rotate:
-            q, sizes = xp.linalg.qr(basis.mT)
+            q, sizes = qr(basis.mT)
             model[slot] = q.mT
         else:
             sizes, flat = (constraints.sizer.size(each) for each in (basis, xp.ones_like(basis)))

@@ -6,8 +6,8 @@ from polyad.backend import Array, compiled, namespace, repeat
 from polyad.constraints.combined import Combined
 from polyad.constraints.subproblem import Frame
 from polyad.kernels.arrays import conj, eye, gaussian, precision
+from polyad.kernels.factorisations import svd
 from polyad.kernels.norm import row_norms, row_phases, unit_rows
-from polyad.kernels.svd import svd
 
 _MOST_ITERATIONS = 500  # it converges linearly, and a few dozen are usual
 _CANDIDATES, _PROJECTIONS = 64, 30  # for each row of a suited basis; they cost no pass

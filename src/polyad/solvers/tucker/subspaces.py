@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from polyad.backend import Array, namespace
+from polyad.backend import HOST, Array, namespace
 from polyad.data import Dense, only, without
 from polyad.data.hosvd import expanded
 from polyad.engine import sweep
@@ -17,8 +17,8 @@ from polyad.engine.batch import Blocks
 from polyad.engine.monitor import Report
 from polyad.engine.problem import Method, Problem
 from polyad.kernels.arrays import conj, total
-from polyad.kernels.products import CACHE_CELLS
-from polyad.kernels.svd import orthonormal_rows, svd
+from polyad.kernels.factorisations import svd
+from polyad.kernels.svd import orthonormal_rows
 from polyad.solvers.tucker import hooi
 
 _SWEEPS = 4  # in memory, for each pass
@@ -47,7 +47,7 @@ def partial_cells(shape: tuple[int, ...], widths: Sequence[int]) -> int:
 def _begin(problem: Problem, blocks: Blocks) -> Search:
     """The state before any direction is known. Spaces are twice the ranks, if there is room."""
     ranks, shape = [basis.shape[1] for basis in blocks[:-1]], problem.data.shape
-    room = max(problem.data.room / 8, CACHE_CELLS, 2 * partial_cells(shape, ranks))
+    room = max(problem.data.room / 8, HOST.piece, 2 * partial_cells(shape, ranks))
     for spare in range(_WIDTHS, 0, -1):
         pairs = zip(ranks, shape, strict=True)
         widths = [min(rank + math.ceil(rank * spare / _WIDTHS), size) for rank, size in pairs]
