@@ -72,6 +72,34 @@ def test_the_backends_name_no_model():
         assert not names & family(Model), path
 
 
+FACTORISATION = re.compile(r"(svd|eig|qr|pinv|lstsq)(vals|h|valsh|erse|_lowrank)?|matrix_rank|cond")
+
+
+def factorisations_called(source):
+    """Those that are taken straight from an array library, or from one of its arrays."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Attribute(attr=name) if name != "cond" or "linalg" in ast.unparse(node):
+                names.append(name)
+            case ast.ImportFrom(module=module) if not module.startswith("polyad"):
+                names += [alias.name for alias in node.names]
+    return list(filter(FACTORISATION.fullmatch, names))
+
+
+def test_every_factorisation_goes_through_its_kernel():
+    callers = [name for name, source in SOURCES.items() if factorisations_called(source)]
+    assert callers == ["kernels.factorisations"]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["xp.linalg.svdvals(x)", "torch.linalg.eigh(x)", "x.pinverse()", "from scipy.linalg import qr"],
+)
+def test_a_planted_factorisation_is_found(fault):
+    assert factorisations_called(fault)
+
+
 def in_import_order(sources):
     """The modules, each after those that it imports anywhere, even for annotations alone."""
     graph = {name.removesuffix(".__init__"): set() for name in sources}
@@ -133,6 +161,7 @@ for fit in polyad.cp, polyad.tucker:
 
 def test_a_loss_and_a_constraint_are_one_file_each(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "polyad")
+    shutil.copytree(ROOT / "backends" / "polyad_backends", tmp_path / "polyad_backends")
     page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
     files = re.findall(r"`(\w+/\w+\.py)`, for `[^`]+`:\n\n```python\n(.*?)```", page, re.S)
     assert [name for name, _ in files] == ["losses/log_cosh.py", "constraints/centred.py"]

@@ -44,7 +44,9 @@ def _factorisation(function: Callable[[Tensor], Any]) -> Callable[[Tensor], Arra
     """`function`, by way of the CPU on Apple's GPUs, for which PyTorch may not have it."""
 
     def run(matrices: Tensor) -> Array:
-        parts = function(matrices.cpu() if matrices.device.type == "mps" else matrices)
+        parts = function(matrices.cpu() if matrices.is_mps else matrices)
+        if isinstance(parts, Tensor):
+            return parts.to(matrices.device)
         return tuple(part.to(matrices.device) for part in parts)
 
     return run
@@ -56,6 +58,8 @@ def _eigenvectors(matrices: Tensor) -> Array:
 
 
 def _memory(x: Tensor) -> int | None:
+    if x.is_mps:
+        return torch.mps.recommended_max_memory()
     return torch.cuda.get_device_properties(x.device).total_memory if x.is_cuda else None
 
 
@@ -140,6 +144,7 @@ BACKEND = Backend(
         "qr": _factorisation(torch.linalg.qr),
         "scatter": _scatter,
         "svd": _factorisation(_svd),
+        "svdvals": _factorisation(torch.linalg.svdvals),
     },
     find_device=_find_device,
     from_host=_from_host,

@@ -17,6 +17,7 @@ DType: TypeAlias = Any
 
 KERNELS = frozenset({"eig", "eigh", "gram", "inner", "lu", "matmul", "mttkrp", "norm", "qr"})
 KERNELS |= {"solve", "svd", "scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
+KERNELS |= {"svdvals"}
 HOST_CELLS = 2**17  # up to which launches cost a GPU more than the whole fit costs the host
 
 
@@ -61,8 +62,8 @@ class Backend:
         The class of its arrays.
     kernels
         Replacements for the portable kernels, by name: ``"eig"``, ``"eigh"``, ``"gram"``,
-        ``"inner"``, ``"lu"``, ``"matmul"``, ``"mttkrp"``, ``"norm"``, ``"qr"``, ``"solve"`` and
-        ``"svd"``; and for sparse data
+        ``"inner"``, ``"lu"``, ``"matmul"``, ``"mttkrp"``, ``"norm"``, ``"qr"``, ``"solve"``,
+        ``"svd"`` and ``"svdvals"``; and for sparse data
         ``"scatter"``, ``"sparse_mttkrp"``, ``"sparse_projection"`` and ``"sparse_values"``.
     find_device
         Turns a device's name (None for the default) into the device, or says what is wrong.

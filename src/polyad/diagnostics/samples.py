@@ -8,6 +8,7 @@ from polyad.backend import ArrayLike
 from polyad.diagnostics.fit import slabs
 from polyad.inputs.labels import by_entry
 from polyad.kernels.arrays import precision
+from polyad.kernels.factorisations import svd
 from polyad.models.given import as_model, in_numpy
 from polyad.models.model import Model
 from polyad.system import checks, extras
@@ -95,6 +96,6 @@ def _leverage(model: Model, mode: int) -> np.ndarray:
         raise ValueError(f"Mode {mode} has no factor, so it has no leverage.")
     columns = in_numpy(factor)
     sizes = np.abs(columns).max(axis=0)
-    u, values, _ = np.linalg.svd(columns / np.where(sizes > 0, sizes, 1), full_matrices=False)
+    u, values, _ = svd(columns / np.where(sizes > 0, sizes, 1))
     kept = values > precision(factor).eps ** 0.75 * values[0]
     return np.asarray(np.abs(u) ** 2 @ kept)

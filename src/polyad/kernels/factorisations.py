@@ -10,6 +10,12 @@ def svd(matrices: Array) -> tuple[Array, Array, Array]:
     return u, s, vh
 
 
+@kernel("svdvals")
+def svdvals(matrices: Array) -> Array:
+    """The falling singular values."""
+    return namespace(matrices).linalg.svdvals(matrices)
+
+
 @kernel("qr")
 def qr(matrices: Array) -> tuple[Array, Array]:
     """The thin QR factorisation."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from polyad.backend import Array, branch, kernel, namespace
 from polyad.kernels.arrays import at_least, conj, full, precision, real, section, total
-from polyad.kernels.factorisations import eigh, qr, svd
+from polyad.kernels.factorisations import eigh, qr, svd, svdvals
 from polyad.kernels.products import MOST_PARTS, around, blocks, matmul, unfolded
 
 _TINY = 1500  # cells, up to which one call of the SVD is the quickest route
@@ -58,7 +58,7 @@ def leading_vectors(
 def singular_values(tensor: Array, axis: int) -> Array:
     """The singular values of the unfolding along `axis`, as many as that axis is long."""
     xp, (batch, size) = namespace(tensor), (tensor.shape[0], tensor.shape[axis + 1])
-    values = xp.linalg.svdvals(unfolded(tensor, axis))
+    values = svdvals(unfolded(tensor, axis))
     return xp.concat([values, full((batch, size - values.shape[1]), 0, values)], axis=1)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from polyad.api.cp import cp
 from polyad.api.tucker import hosvd, tucker
 from polyad.constraints.ridge import Ridge
+from polyad.kernels.factorisations import eigh, qr
 from polyad.models.info import ConvergenceWarning
 from polyad.nn.architecture import Choice, Sizes
 
@@ -45,11 +46,11 @@ class OutputSpectrum:
         self.matrix = self.scale * matrix
         moments = matrix @ matrix.mH if moments is None else self.scale * moments * self.scale.mT
         if self.matrix.shape[2] < self.sizes.outputs:  # outputs lie in the span of the columns
-            span = torch.linalg.qr(self.matrix)[0]
-            eigenvalues, vectors = torch.linalg.eigh(span.mH @ moments @ span)
+            span = qr(self.matrix)[0]
+            eigenvalues, vectors = eigh(span.mH @ moments @ span)
             vectors = span @ vectors
         else:
-            eigenvalues, vectors = torch.linalg.eigh(moments)
+            eigenvalues, vectors = eigh(moments)
         self.vectors = vectors.flip(2)
         tails = eigenvalues.clamp(min=0).sum(0).cumsum(0).flip(0)
         self.squared_norm = tails[0].item()
