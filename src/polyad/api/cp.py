@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from polyad.backend import Array, ArrayLike, compiled, is_traced, read, untraced
+from polyad.backend import Array, ArrayLike, backend_of, compiled, is_traced, read, untraced
 from polyad.engine import driver
 from polyad.engine.batch import Blocks
 from polyad.engine.outcome import Endpoints, Outcome
@@ -169,7 +169,8 @@ def check_rank(tensor: Tensor, rank: int, plan: Plan) -> None:
     per_component = 4 * sum(shape) + grams * rank + math.prod(shape) ** 0.5 * data.in_one_array
     numbers = data.squared_norm.shape[0] * starts * rank * per_component
     size = numbers * precision(data.like).host.itemsize
-    check_memory(size, f"rank={rank}", "Lower the rank or the number of starts.")
+    device = backend_of(data.like).memory(data.like)
+    check_memory(size, f"rank={rank}", "Lower the rank or the number of starts.", device)
 
 
 @compiled

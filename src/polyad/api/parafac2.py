@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from polyad.backend import Array, ArrayLike, compiled, namespace, read, untraced
+from polyad.backend import Array, ArrayLike, backend_of, compiled, namespace, read, untraced
 from polyad.data.slices import Slices
 from polyad.engine import driver
 from polyad.engine.batch import Blocks
@@ -95,7 +95,8 @@ def fit_parafac2(given: OpenedSlices, rank: int, plan: Plan) -> tuple[PARAFAC2, 
     tensor, count, (rows, columns) = given.tensor, len(given.heights), given.tensor.data.shape
     numbers = 8 * (plan.starts or 2) * (rank + 1) * (rows + count * (rank + columns))
     needed = numbers * precision(tensor.data.like).host.itemsize
-    check_memory(needed, f"rank={rank}", "Lower the rank.")
+    device = backend_of(tensor.data.like).memory(tensor.data.like)
+    check_memory(needed, f"rank={rank}", "Lower the rank.", device)
     plan = for_ranks(plan, tensor, sizes := (count, rank, columns), [rank] * 3)
     refuse_scale(plan, "parafac2", "it depends on the scale of the components")
     if not isinstance(plan.init, str):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from polyad.backend import Array, ArrayLike, compiled, is_traced, map_arrays, untraced
+from polyad.backend import Array, ArrayLike, backend_of, compiled, is_traced, map_arrays, untraced
 from polyad.data import Dense
 from polyad.data.hosvd import Bases, Projection, full_ranks
 from polyad.engine.batch import Blocks
@@ -222,7 +222,8 @@ def _checked(tensor: Tensor, asked: Ranks) -> tuple[int | None, ...]:
         widest = max(size // rank if rank else 1 for rank, size in zip(ranks, shape, strict=True))
         numbers = core * (8 if None in ranks else 3 * widest + 8)
         size = numbers * precision(tensor.data.like).host.itemsize
-        check_memory(size, f"ranks={ranks}", "Lower them, and leave no long mode untouched.")
+        advice, like = "Lower them, and leave no long mode untouched.", tensor.data.like
+        check_memory(size, f"ranks={ranks}", advice, backend_of(like).memory(like))
     return ranks
 
 

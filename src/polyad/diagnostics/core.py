@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, ArrayLike, compiled, namespace
+from polyad.backend import Array, ArrayLike, backend_of, compiled, namespace
 from polyad.data import Data, Dense
 from polyad.diagnostics.matching import Components
 from polyad.inputs.arrays import following
 from polyad.inputs.layout import laid_out
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
+from polyad.kernels.factorisations import svd
 from polyad.kernels.norm import inner
 from polyad.kernels.products import mode_products, sum_of_outer_products
 from polyad.kernels.solve import conjugate_gradients
@@ -71,7 +72,9 @@ def free_core(components: Components, tensor: Tensor) -> FreeCore:
     """`estimated_core`, with what it gains."""
     (weights, factors), data = components, tensor.data
     rank, order, like = len(weights), len(factors), data.like
-    check_memory(_CELL_BYTES * rank**order, f"The core of {rank} components in {order} modes")
+    what = f"The core of {rank} components in {order} modes"
+    for device in None, backend_of(like).memory(like):  # it is held in both places
+        check_memory(_CELL_BYTES * rank**order, what, device=device)
     weights = weights / tensor.scale()
     bases, inverses = zip(*(_basis(f, precision(like).eps) for f in factors), strict=True)
     own = [(basis.conj() @ factor).T[None] for basis, factor in zip(bases, factors, strict=True)]
@@ -88,7 +91,7 @@ def free_core(components: Components, tensor: Tensor) -> FreeCore:
 
 def _basis(factor: np.ndarray, eps: float) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal rows that span the columns, and the map from their coordinates back."""
-    u, values, vh = np.linalg.svd(factor, full_matrices=False)
+    u, values, vh = svd(factor)
     kept = values > eps**0.75 * values[0]
     return (u * kept).T, vh.conj().T * kept / np.where(kept, values, 1)
 

@@ -100,7 +100,8 @@ class Model(ABC):
             return self._lazy(chunks)
         size = math.prod(self.shape) * precision(self._like()).host.itemsize
         advice = "Use at() for some cells, or to_tensor(chunks='auto')."
-        check_memory(size, f"A tensor of shape {self.shape}", advice)
+        device = backend_of(self._like()).memory(self._like())
+        check_memory(size, f"A tensor of shape {self.shape}", advice, device)
         with self._precision():
             return self._whole()
 
