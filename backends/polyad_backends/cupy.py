@@ -11,6 +11,7 @@ import numpy as np
 from polyad.backend import HOST_CELLS, Array, Backend
 from polyad.kernels.arrays import total
 from polyad.kernels.norm import split_into_runs
+from polyad.kernels.products import blocks
 from polyad_backends.switches import SharedContext
 
 
@@ -25,7 +26,12 @@ def _inner(a: Array, b: Array) -> Array:
 
 def _matmul(a: Array, b: Array) -> Array:
     # Stacked operands are copied, unless they are in C order. A matrix is read as it lies.
-    return (a[0] @ b[0])[None] if len(a) == 1 == len(b) else a @ b
+    if len(a) == 1 == len(b):
+        return (a[0] @ b[0])[None]
+    if a.shape == b.mT.shape and len(parts := blocks(len(a), a.size, a)) > 1:  # both are large
+        return cupy.concatenate([_matmul(a[part], b[part]) for part in parts])
+    larger = a if a.size > b.size else b
+    return a @ b if larger.flags.c_contiguous else (b.mT @ a.mT).mT
 
 
 def _eigenvectors(matrices: Array) -> Array:

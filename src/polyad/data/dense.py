@@ -14,7 +14,7 @@ from polyad.kernels.arrays import at_least, conj, precision, real, section, tota
 from polyad.kernels.mttkrp import mttkrps
 from polyad.kernels.norm import squared_norm
 from polyad.kernels.pairs import Pairs
-from polyad.kernels.products import blocks, mode_products, slice_sums, unfolded
+from polyad.kernels.products import blocks, matmul, mode_products, slice_sums, unfolded
 from polyad.kernels.svd import Spectrum, leading_vectors
 
 Axes = tuple[int, ...]
@@ -150,7 +150,7 @@ class WeightedDense(Weighted):
 
         def sums(block: Block) -> Array:
             weights = unfolded(block.of(self.weights), axis)
-            return conj(pairs.products(unfolded(block.model, axis))) @ weights.mT
+            return matmul(conj(pairs.products(unfolded(block.model, axis))), weights.mT)
 
         blocks = self.target.blocks(core, without(bases, mode))
         return Equations(pairs.grams(total(map(sums, blocks))), plain.rhs, plain.gram)
