@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,11 +33,15 @@ def writable(path: PathLike) -> Path:
 def replacing(path: PathLike) -> Iterator[Path]:
     """A draft to write to, which takes the place of `path` if the block ends without an error."""
     target = writable(path)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".polyad-") as folder:
-        draft = Path(folder, target.name)
+    # What `tempfile` makes is private to its owner, and would stay so once it was moved.
+    draft = target.with_name(f".polyad-{os.urandom(8).hex()}")
+    draft.touch(target.stat().st_mode | 0o600 if target.exists() else 0o666, exist_ok=False)
+    try:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
