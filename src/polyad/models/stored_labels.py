@@ -9,6 +9,7 @@ from polyad.inputs.labels import Labels
 from polyad.system import extras
 
 _MOMENTS: dict[str, Any] = {"datetime": datetime, "date": date, "time": time}
+_FIELDS = "year", "month", "day", "hour", "minute", "second", "microsecond"
 
 
 def encoded(labels: Labels) -> list[dict[str, Any]]:
@@ -35,6 +36,8 @@ def _from_index(index: Any) -> dict[str, Any]:
         return entry | {"ends": ends, "closed": index.closed}
     if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex):
         return entry | {"ticks": index.asi8.tolist()}
+    if extras.is_instance(index, "xarray", "CFTimeIndex"):
+        entry["dtype"] = "cftime"
     return entry | {"values": [None if label is pd.NA else _plain(label) for label in index]}
 
 
@@ -42,6 +45,9 @@ def _to_index(entry: dict[str, Any]) -> Any:
     pd, dtype = extras.pandas(), entry["dtype"]
     if "levels" in entry:
         return pd.MultiIndex.from_arrays(list(map(_to_index, entry["levels"])))
+    if dtype == "cftime":
+        dates = list(map(_object, entry["values"]))
+        return extras.need("xarray", "files").CFTimeIndex(dates, name=_object(entry["name"]))
     if "codes" in entry:
         categories = _to_index(entry["categories"])
         values = pd.Categorical.from_codes(entry["codes"], categories, entry["ordered"])
@@ -64,6 +70,9 @@ def _plain(label: Any) -> Any:
         return list(map(_plain, label))
     if isinstance(label, bytes):
         return {"bytes": label.hex()}
+    if extras.is_instance(label, "cftime", "datetime"):
+        fields = (getattr(label, field) for field in _FIELDS)
+        return {"cftime": [label.calendar, label.has_year_zero, *fields]}
     for name, kind in _MOMENTS.items():
         if isinstance(label, kind):
             return {name: label.isoformat()}
@@ -76,5 +85,14 @@ def _plain(label: Any) -> Any:
 def _object(plain: Any) -> Any:
     if isinstance(plain, dict):
         [(name, text)] = plain.items()
+        if name == "cftime":
+            return _calendar_date(*text)
         return bytes.fromhex(text) if name == "bytes" else _MOMENTS[name].fromisoformat(text)
     return tuple(map(_object, plain)) if isinstance(plain, list) else plain
+
+
+def _calendar_date(calendar: str, has_year_zero: bool, *fields: int) -> Any:
+    # Decoding gives the calendar's own class, from which xarray learns to read dates in text.
+    decode = extras.need("cftime", "files").num2date
+    kind = type(decode(0, "days since 2000-01-01", calendar))
+    return kind(*fields, has_year_zero=has_year_zero)
