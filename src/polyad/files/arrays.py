@@ -10,13 +10,13 @@ import numpy as np
 from polyad.backend import Array
 from polyad.files.source import Source, labelled
 from polyad.inputs.chunked import as_dask
+from polyad.inputs.packing import ATTRIBUTES, Packing, packing_of, storage_fill, unpacked
 from polyad.system import extras
 from polyad.system.memory import check_memory
 
 _LARGE = 2**29  # bytes, from which an array is left on disk by default
 _FEWEST_LABELS = 6  # in a vector that is taken for an axis by its length and order alone
-_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
-_UNWRITTEN = np.float32(9.969209968386869e36)  # NetCDF's fill, which files need not declare
+_DECODERS = "mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"
 
 
 def from_npy(source: Source) -> Any:
@@ -43,21 +43,16 @@ def from_mat(source: Source) -> Any:
 
     if matlab.matfile_version(source.path)[0] == 2:  # version 7.3
         return from_hdf5(source, is_matlab=True)
-    return _from_named(dict(_flattened(loadmat(source.path, simplify_cells=True))), source)
+    return _from_named(dict(_flattened(loadmat(source.path, struct_as_record=False))), source)
 
 
 def from_hdf5(source: Source, is_matlab: bool = False) -> Any:
     """A dataset of an HDF5 file. MATLAB writes its axes in reverse."""
-    h5py, arrays = extras.need("h5py", "files"), {}
-
-    def visit(name: str, item: Any) -> None:
-        is_text = item.attrs.get("MATLAB_class") == b"char"
-        if isinstance(item, h5py.Dataset) and item.shape and not (name.startswith("#") or is_text):
-            arrays[name] = item
-
-    h5py.File(source.path.resolve()).visititems(visit)  # which closes once no dataset is in use
+    arrays = _datasets(source)
     if any("DIMENSION_LIST" in array.attrs for array in arrays.values()):
-        return from_netcdf(source, engine="h5netcdf", phony_dims="sort")
+        is_netcdf = any("_NCProperties" in array.file.attrs for array in arrays.values())
+        groups = _raw_groups(source, engine="h5netcdf", phony_dims="sort")
+        return _from_groups(groups, arrays, source, is_netcdf)
     return _from_named({n: _Reversed(a) if is_matlab else a for n, a in arrays.items()}, source)
 
 
@@ -69,28 +64,63 @@ def from_zarr(source: Source) -> Any:
         return _from_named({"array": root}, source)
     arrays = {name: a for name, a in root.members(max_depth=None) if isinstance(a, zarr.Array)}
     if all(_zarr_names(array) or not array.shape for array in arrays.values()):
-        return from_netcdf(source, engine="zarr", consolidated=False)
+        groups = _raw_groups(source, engine="zarr", consolidated=False)
+        for group, dataset in groups.items():
+            for name, variable in dataset.variables.items():
+                if storage_fill(arrays[f"{group}/{name}".strip("/")]) == 0:
+                    variable.attrs.pop("_FillValue", None)  # which xarray made of Zarr's default
+        return _from_groups(groups, arrays, source, is_netcdf=False)
     return _from_named(arrays, source)
 
 
-def from_netcdf(source: Source, **options: Any) -> Any:
-    """A variable of a file that names its dimensions, as xarray decodes it."""
+def from_netcdf(source: Source) -> Any:
+    """A variable of a NetCDF file."""
+    if np.fromfile(source.path, "S3", 1).tobytes() != b"CDF":
+        groups = _raw_groups(source, engine="h5netcdf")
+        return _from_groups(groups, _datasets(source), source, is_netcdf=True)
     xr = extras.need("xarray", "files")
-    if source.path.is_file() and np.fromfile(source.path, "S3", 1).tobytes() == b"CDF":  # classic
-        groups = {"/": xr.open_dataset(source.path, engine="scipy")}
-    else:
-        groups = xr.open_groups(source.path, **{"engine": "h5netcdf"} | options)
+    classic = xr.open_dataset(source.path, engine="scipy", decode_cf=False)
+    return _from_groups({"/": classic}, {}, source, is_netcdf=True)
+
+
+def _datasets(source: Source) -> dict[str, Any]:
+    h5py, arrays = extras.need("h5py", "files"), {}
+
+    def visit(name: str, item: Any) -> None:
+        is_text = item.attrs.get("MATLAB_class") == b"char"
+        if isinstance(item, h5py.Dataset) and item.shape and not (name.startswith("#") or is_text):
+            arrays[name] = item
+
+    h5py.File(source.path.resolve()).visititems(visit)  # which closes once no dataset is in use
+    return arrays
+
+
+def _raw_groups(source: Source, **options: Any) -> Any:
+    options |= dict.fromkeys(_DECODERS, False)  # `open_groups` does not heed `decode_cf`
+    return extras.need("xarray", "files").open_groups(source.path, **options)
+
+
+def _from_groups(groups: Any, stored: Mapping[str, Any], source: Source, is_netcdf: bool) -> Any:
+    """A variable of a file that names its dimensions, with the coordinates that xarray decodes.
+
+    `stored` has the HDF5 or Zarr arrays behind the variables.
+    """
     try:
-        arrays = {
-            f"{group}/{name}".strip("/"): array
-            for group, dataset in groups.items()
-            for name, array in dataset.data_vars.items()
-        }
-        array = arrays[_tensor_among(arrays, source)]
-        own = array.encoding.get("chunksizes") or array.encoding.get("chunks")
-        array = array.copy(data=_loaded(array.variable, source, own))
-        array = array.assign_coords({name: each.load() for name, each in array.coords.items()})
-        return array.where(array != _UNWRITTEN) if array.dtype.kind == "f" else array
+        arrays, raws = {}, {}
+        for group, dataset in groups.items():
+            for name, array in extras.need("xarray", "files").decode_cf(dataset).data_vars.items():
+                path = f"{group}/{name}".strip("/")
+                arrays[path], raws[path] = array, dataset.variables[name]
+        path = _tensor_among(arrays, source)
+        array = arrays[path]
+        raw = array.variable if array.dtype == bool else raws[path]
+        fill = storage_fill(stored[path]) if path in stored else None
+        values = _loaded(raw, source, raw.encoding.get("chunksizes") or raw.encoding.get("chunks"))
+        values = unpacked(values, Packing.declared(raw.dtype, raw.attrs, fill, is_netcdf))
+        array = array.copy(data=values.astype(values.dtype.newbyteorder("="), copy=False))
+        array.attrs = {name: each for name, each in array.attrs.items() if name not in ATTRIBUTES}
+        array.encoding = {}  # an integer type, say, could not be written again with the new NaN
+        return array.assign_coords({name: each.load() for name, each in array.coords.items()})
     finally:
         for dataset in groups.values():
             dataset.close()
@@ -121,11 +151,28 @@ def _zarr_names(array: Array) -> Any:
 
 
 def _flattened(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    """MATLAB's arrays with all their axes, but for rows and columns, which become vectors."""
     for name, item in struct.items():
-        if isinstance(item, Mapping):
-            yield from _flattened(item, f"{prefix}{name}/")
+        while _is_cell(item) and item.size == 1 and not _is_text(item.item()):
+            item = item.item()
+        if hasattr(item, "_fieldnames"):
+            yield from _flattened(vars(item), f"{prefix}{name}/")
         elif isinstance(item, np.ndarray):
-            yield prefix + name, item
+            item = np.frompyfunc(_label, 1, 1)(item) if _is_cell(item) else item
+            yield prefix + name, item.ravel() if item.ndim == 2 and 1 in item.shape else item
+
+
+def _is_cell(item: object) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype == object
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype.kind == "U"
+
+
+def _label(member: Any) -> Any:
+    """What a member of a cell array holds, if that is one number or one text."""
+    return member.item() if isinstance(member, np.ndarray) and member.size == 1 else ""
 
 
 def _tensor_among(arrays: Mapping[str, Any], source: Source) -> str:
@@ -152,13 +199,8 @@ def _from_named(arrays: Mapping[str, Any], source: Source) -> Any:
         if (count := lengths.get(mode, size)) != size:
             raise source.error(f"the axis {mode!r} is ragged: {count} labels for {size} entries.")
     indexes = [vectors.get(mode) for mode in names]
-    x = labelled(_loaded(arrays[name], source), names, indexes, name.removeprefix(folder))
-    attributes = getattr(arrays[name], "attrs", {})
-    packing = {key: attributes[key] for key in _PACKING if key in attributes}
-    if not packing:
-        return x
-    packed = x.assign_attrs(packing).to_dataset(name="x")
-    return extras.need("xarray", "files").decode_cf(packed)["x"].rename(x.name).copy()
+    values = unpacked(_loaded(arrays[name], source), packing_of(arrays[name]))
+    return labelled(values, names, indexes, name.removeprefix(folder))
 
 
 def _vector(array: Array) -> np.ndarray:

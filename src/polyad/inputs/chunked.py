@@ -15,6 +15,7 @@ from polyad.inputs.arrays import as_floating
 from polyad.inputs.dense import ALL_MISSING, as_boolean
 from polyad.inputs.layout import INFINITE, Shape, is_safe
 from polyad.inputs.on_disk import OnDisk
+from polyad.inputs.packing import packing_of, unpacked
 from polyad.inputs.tensor import Scaling, Tensor
 from polyad.kernels.norm import squared_norm
 from polyad.system import extras
@@ -52,7 +53,7 @@ def as_dask(x: ArrayLike, own: Shape | None = None) -> ArrayLike:
 @contextmanager
 def opened_chunks(x: ArrayLike, mask: ArrayLike, beside: Array | None) -> Iterator[Tensor]:
     """`x` as data. Blocks are NumPy's, so the fit is too, and only its result goes elsewhere."""
-    data, scale = _as_data(x := as_dask(x), mask)
+    data, scale = _as_data(x := unpacked(as_dask(x), packing_of(x)), mask)
     destination = current_placement() if beside is None else Placement.of(beside)
     with backend_of(data.like).precision(data.like):
         yield Tensor(data, Scaling(scale, None, (), destination), None, chunks=x.chunks)
