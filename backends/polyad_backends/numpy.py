@@ -123,6 +123,7 @@ BACKEND = Backend(
     xp=xp,
     array_type=(np.ndarray, np.generic),
     kernels={
+        "by_entry": functools.partial(np.einsum, "bpqe,bqe->bpe"),
         "inner": _inner,
         "mttkrp": _contract,
         "solve": _solve,

@@ -15,9 +15,9 @@ ArrayLike: TypeAlias = Any
 Device: TypeAlias = Any
 DType: TypeAlias = Any
 
-KERNELS = frozenset({"eig", "eigh", "gram", "inner", "lu", "matmul", "mttkrp", "norm", "qr"})
-KERNELS |= {"solve", "svd", "scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
-KERNELS |= {"svdvals"}
+KERNELS = frozenset({"by_entry", "eig", "eigh", "gram", "inner", "lu", "matmul", "mttkrp", "norm"})
+KERNELS |= {"qr", "solve", "svd", "svdvals"}
+KERNELS |= {"scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
 HOST_CELLS = 2**17  # up to which launches cost a GPU more than the whole fit costs the host
 
 
@@ -61,10 +61,10 @@ class Backend:
     array_type
         The class of its arrays.
     kernels
-        Replacements for the portable kernels, by name: ``"eig"``, ``"eigh"``, ``"gram"``,
-        ``"inner"``, ``"lu"``, ``"matmul"``, ``"mttkrp"``, ``"norm"``, ``"qr"``, ``"solve"``,
-        ``"svd"`` and ``"svdvals"``; and for sparse data
-        ``"scatter"``, ``"sparse_mttkrp"``, ``"sparse_projection"`` and ``"sparse_values"``.
+        Replacements for the portable kernels, by name: ``"by_entry"``, ``"eig"``, ``"eigh"``,
+        ``"gram"``, ``"inner"``, ``"lu"``, ``"matmul"``, ``"mttkrp"``, ``"norm"``, ``"qr"``,
+        ``"solve"``, ``"svd"`` and ``"svdvals"``; and for sparse data ``"scatter"``,
+        ``"sparse_mttkrp"``, ``"sparse_projection"`` and ``"sparse_values"``.
     find_device
         Turns a device's name (None for the default) into the device, or says what is wrong.
     from_host, to_host

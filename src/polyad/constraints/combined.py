@@ -101,6 +101,11 @@ class Combined:
         """Rows near `rows` that meet the constraints, to start from."""
         return functools.reduce(lambda rows, item: item.feasible(rows, frame), self, rows)
 
+    def movable(self, rows: Array) -> Array:
+        """Which entries no constraint holds."""
+        free = namespace(rows).ones_like(rows, dtype=namespace(rows).bool)
+        return functools.reduce(lambda free, item: free & ~item.held(rows), self, free)
+
     def extrapolated(self, rows: Array, beyond: Array, frame: Frame | None) -> Array | None:
         """Rows near `beyond` that meet the constraints as `rows` do, or None if that cannot pay."""
         for item in self:

@@ -44,6 +44,10 @@ class BuiltIn(Constraint):
         Of several on one mode, the highest makes the update, with the terms that the others pose.
     by_entry
         Whether it is convex, and binds each entry of the mode apart from the others.
+    by_component
+        Whether it binds each component alike and apart from the others, whatever the rank.
+    has_newton
+        Whether a Gauss–Newton step suits it, of the entries that are not `held`.
     is_penalty, fixes_scale
         Whether it has a penalty, and whether resizing a column can break it.
     may_flip, may_reorder
@@ -59,7 +63,7 @@ class BuiltIn(Constraint):
     name: ClassVar[str] = ""
     precedence: ClassVar[int] = 9
     nonnegative = by_entry = is_penalty = fixes_scale = may_flip = False
-    may_rotate = needs_real = has_gradient = is_custom = False
+    may_rotate = needs_real = has_gradient = is_custom = by_component = has_newton = False
     may_reorder = by_prox = True
 
     def refusal(self, others: Sequence["BuiltIn"]) -> tuple["BuiltIn", str] | None:
@@ -94,6 +98,10 @@ class BuiltIn(Constraint):
         """Rows near `rows` that meet the constraint."""
         assert frame is not None
         return self.prox_of_rows(rows, no_step(rows) * frame.weight_scale, frame)
+
+    def held(self, rows: Array) -> Array:
+        """Which entries could not move both ways."""
+        raise NotImplementedError
 
     def charge(self, rows: Array, frame: Frame) -> Array:
         """``(starts,)``: the penalty, in the units of the squared error that is minimised."""
@@ -157,7 +165,7 @@ class Penalty(Direct):
 
     strength: float
     degree: ClassVar[int] = 2
-    is_penalty = may_flip = True
+    is_penalty = may_flip = by_component = True
 
     def __post_init__(self) -> None:
         vars(self)["strength"] = real_number(self.strength, f"The strength of {self}")

@@ -14,7 +14,7 @@ class Nonnegative(Direct):
     """No entry is negative. Its shorthand is ``"nonnegative"``."""
 
     name, precedence = "nonnegative", 1
-    nonnegative = by_entry = needs_real = has_gradient = True
+    nonnegative = by_entry = needs_real = has_gradient = by_component = has_newton = True
 
     def prox(self, factor: Array, step: Array) -> Array:
         return at_least(factor, 0.0)
@@ -24,6 +24,9 @@ class Nonnegative(Direct):
 
     def extrapolated(self, rows: Array, beyond: Array, frame: Frame | None) -> Array:
         return at_least(beyond, 0.0)
+
+    def held(self, rows: Array) -> Array:
+        return rows <= 0
 
     def feasible(self, rows: Array, frame: Frame | None) -> Array:
         return namespace(rows).abs(rows)  # clipping could leave a component with nothing

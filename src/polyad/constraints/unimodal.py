@@ -22,6 +22,7 @@ class Unimodal(Direct):
     """Each column rises and then falls. Its shorthand is ``"unimodal"``."""
 
     name, precedence, needs_real = "unimodal", 2, True
+    by_component = has_newton = True
 
     def prox(self, factor: Array, step: Array) -> Array:
         return self.feasible(factor.mT, None).mT
@@ -44,6 +45,11 @@ class Unimodal(Direct):
 
     def extrapolated(self, rows: Array, beyond: Array, frame: Frame | None) -> None:
         return None  # a line leaves this set at once
+
+    def held(self, rows: Array) -> Array:
+        xp, tied = namespace(rows), rows[..., 1:] == rows[..., :-1]
+        no = xp.zeros_like(rows[..., :1], dtype=xp.bool)
+        return xp.concat([no, tied], axis=-1) | xp.concat([tied, no], axis=-1)
 
     def feasible(self, rows: Array, frame: Frame | None) -> Array:
         return nearest_unimodal(rows, namespace(rows).ones_like(rows), False)

@@ -7,9 +7,8 @@ from polyad.backend import Array, namespace
 from polyad.data.complete import Complete
 from polyad.data.dense import Dense
 from polyad.data.equations import Equations
-from polyad.data.questions import Data, Model, RowRule, Rows, Slots
-from polyad.kernels.arrays import conj, full, product
-from polyad.kernels.products import khatri_rao
+from polyad.data.questions import Model, RowRule, Rows, Slots
+from polyad.kernels.arrays import conj
 
 
 class Compressed(Complete):
@@ -56,30 +55,6 @@ class Compressed(Complete):
     def _widened(self, mode: int, rows: Array) -> Array:
         basis = self.values[1][mode]
         return rows if basis is None else rows @ basis
-
-
-class Ones(Complete):
-    """Ones in the shape of the data that is its `values`. They give the sum of a model's cells."""
-
-    values: Data
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
-    def mttkrps(self, factor: Callable[[int], Array], modes: Sequence[int]) -> Iterator[Array]:
-        xp, order = namespace(self.squared_norm), range(len(self.axes))
-        for mode in modes:
-            yield product(xp.sum(factor(m), axis=2, keepdims=True) for m in order if m != mode)
-
-    def projection(self, bases: Rows) -> Array:
-        xp = namespace(self.squared_norm)
-        ones = (full((1, size), 1, self.squared_norm) for size in self.shape)
-        pairs = zip(bases, ones, strict=True)
-        sums = self.by_axis(
-            [own if basis is None else xp.sum(basis, axis=2) for basis, own in pairs]
-        )
-        return xp.reshape(khatri_rao(sums), (-1, *(each.shape[1] for each in sums)))
 
 
 class OneMode(Complete):

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from polyad.backend import Array, compiled, costs_of, namespace
+import numpy as np
+
+from polyad.backend import Array, backend_of, compiled, costs_of, is_traced, known, namespace, read
 from polyad.data.complete import Complete
 from polyad.data.equations import Equations
 from polyad.data.questions import Data, Model, Rows, Slots, without
@@ -130,6 +132,18 @@ class Dense(Complete):
             yield Block(_model(core, cut), axis, part)
 
 
+class Repeated(Dense):
+    """A tensor that is constant along some modes, and holds one entry of each."""
+
+    def mttkrps(self, factor: Callable[[int], Array], modes: Sequence[int]) -> Iterator[Array]:
+        xp, shape = namespace(self.values), self.shape
+
+        def summed(mode: int) -> Array:
+            return factor(mode) if shape[mode] > 1 else xp.sum(factor(mode), axis=2, keepdims=True)
+
+        return super().mttkrps(summed, modes)
+
+
 class WeightedDense(Weighted):
     """Dense values, with dense weights or a mask."""
 
@@ -164,6 +178,16 @@ class WeightedDense(Weighted):
 
         return lambda core: total(map(part, self.target.blocks(core, bases)))
 
+    def noting_repeats(self) -> "WeightedDense":
+        """The same, with its `distinct` weights, as where all samples lack the same cells."""
+        weights = self.weights
+        for axis in () if is_traced(weights) else np.flatnonzero(read(_ends_agree(weights))):
+            first, is_constant = _first_slice(weights, int(axis) + 1)
+            weights = first if known(is_constant) else weights
+        if weights.shape == self.weights.shape:
+            return self
+        return self._replace(distinct=Repeated(backend_of(weights).contiguous(weights), *self.mask[1:]))
+
     def unweighted(self) -> "WeightedDense":
         return weighted(self.bare_values(), self.weights != 0, self.axes)
 
@@ -194,22 +218,31 @@ def weighted(values: Array, weights: Array, axes: Axes, plain: Array = None) -> 
 
 
 @compiled
-def filled(data: Data, core: Array | None, rows: Rows, stretch: Array = None) -> Dense:
-    """Each value of data in one array, mixed with a model's as far as its weight is below 1.
-
-    With a `stretch`, the result is that many times as far from the model.
-    """
+def filled(data: Data, core: Array | None, rows: Rows) -> Dense:
+    """Each value of data in one array, mixed with a model's as far as its weight is below 1."""
     whole, weights = Dense.of(data), data.weights
     if weights is None:
         return whole
     # In place, so that one tensor is made.
-    values = whole.model_values(core, rows)
-    miss = values * weights
-    miss -= whole.values
-    if stretch is not None:
-        miss *= stretch
-    values -= miss
+    values = 1 - weights
+    values *= whole.model_values(core, rows)
+    values += whole.values
     return Dense(values, data.axes, squared_norm(values))
+
+
+@compiled
+def _ends_agree(values: Array) -> Array:
+    """For each axis, whether its first slice equals its last."""
+    xp, ends = namespace(values), (slice(1), slice(-1, None))
+    pairs = ([section(values, axis, end) for end in ends] for axis in range(1, values.ndim))
+    return xp.stack([xp.all(first == last) for first, last in pairs])
+
+
+@compiled
+def _first_slice(values: Array, axis: int) -> tuple[Array, Array]:
+    """It, and whether all the others equal it."""
+    first = section(values, axis, slice(1))
+    return first, namespace(values).all(values == first)
 
 
 def _model(core: Array | None, rows: Rows) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from polyad.backend import Array, branch, namespace
 from polyad.data.equations import Equations
@@ -22,6 +22,13 @@ EntryRule = Callable[[Equations, Array], Array] | None
 RowRule = Callable[[int], EntryRule] | None
 
 _DIGITS_NEEDED = 100  # times the root of ε; a smaller squared error is measured cell by cell
+
+
+class Pattern(NamedTuple):
+    """Cell weights ``(batch, size, size)`` along two `modes`, averaged over the others."""
+
+    weights: Array
+    modes: tuple[int, int]
 
 
 class Data:
@@ -153,6 +160,18 @@ class Data:
     def mean_weight(self) -> Array:
         """The mean weight of each tensor's cells."""
         return namespace(self.squared_norm).ones_like(self.squared_norm)
+
+    def effective_cells(self) -> Array:
+        """How many cells of equal weight would average noise as well as each tensor's do."""
+        return self.mean_weight() * float(math.prod(self.shape))
+
+    def weighting(self) -> "Data":
+        """The weights of all cells, as data whose MTTKRPs may have one entry for a whole mode."""
+        raise NotImplementedError
+
+    def patterns(self) -> list[Pattern]:
+        """The weights along each pair of modes, unless all are 1."""
+        return []
 
     def excess(self, squared_size: Lazy) -> Array:
         """How many times the data a model is, if it can grow where no cell is observed, else 0."""

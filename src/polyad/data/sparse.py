@@ -160,7 +160,7 @@ class WeightedSparse(Weighted):
         """Cell weights are refused with sparse data, so those of a user's cells are all 1."""
         return self.target.model_values(core, rows) - self.like
 
-    def _most_columns(self) -> int:
+    def _most_columns(self, shape: Sequence[int]) -> int:
         return 2**31  # a pass forms nothing larger than its result
 
 

@@ -1,5 +1,6 @@
 """Tensors whose cells have weights, for exact weighted least squares. A missing cell has none."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
@@ -7,9 +8,9 @@ from typing import NamedTuple, Self
 from polyad.backend import Array, costs_of, namespace
 from polyad.data.complete import Complete
 from polyad.data.equations import Equations
-from polyad.data.questions import Data, Model, RowRule, Rows, Slots
-from polyad.kernels.arrays import precision, real
-from polyad.kernels.norm import inner
+from polyad.data.questions import Data, Model, Pattern, RowRule, Rows, Slots
+from polyad.kernels.arrays import full, precision, real
+from polyad.kernels.norm import inner, squared_norm
 from polyad.kernels.pairs import Pairs
 from polyad.kernels.products import MOST_PARTS
 
@@ -23,6 +24,8 @@ class _Fields(NamedTuple):
     """The unweighted ‖x‖², scaled up from the observed cells to all of them."""
     target_squares: Array
     """The sum of squares of `target`."""
+    distinct: Complete | None = None
+    """`mask` with one entry in each mode along which it is constant, if it has such modes."""
 
 
 class Weighted(_Fields, Data):
@@ -54,6 +57,23 @@ class Weighted(_Fields, Data):
     def mean_weight(self) -> Array:
         return self.mask.squared_norm / float(math.prod(self.shape))
 
+    def effective_cells(self) -> Array:
+        return self.mask.squared_norm**2 / squared_norm(self.weights)
+
+    def weighting(self) -> Complete:
+        return self.distinct or self.mask
+
+    def patterns(self) -> list[Pattern]:
+        xp, shape, mask = namespace(self.like), self.shape, self.weighting()
+        means = [full((1, 1, size), 1 / size, self.like) for size in mask.shape]
+
+        def averaged(a: int, b: int) -> Pattern:
+            weights = mask.projection([None if m in (a, b) else each for m, each in enumerate(means)])
+            weights = xp.reshape(weights, (-1, mask.shape[a], mask.shape[b]))
+            return Pattern(xp.broadcast_to(weights, (weights.shape[0], shape[a], shape[b])), (a, b))
+
+        return [averaged(*pair) for pair in itertools.combinations(self.by_axis(range(len(shape))), 2)]
+
     def with_values(self, values: Array, weights: Array | None = None) -> Data:
         return self.target.with_values(values, weights)
 
@@ -61,27 +81,30 @@ class Weighted(_Fields, Data):
         target = self.target.holding(values)
         squares = inner(values, self._replace(target=target).bare_values())
         norms = squares / self.mean_weight(), target.squared_norm
-        return type(self)(target._replace(squared_norm=squares), self.mask, *norms)
+        return type(self)(target._replace(squared_norm=squares), self.mask, *norms, self.distinct)
 
     def equations(self, factors: Model, modes: Slots, rule: RowRule = None) -> Iterator[Equations]:
         # The Gram matrices are an MTTKRP of the weights with the products of pairs of components.
         xp, (starts, rank, _) = namespace(self.like), factors[0].shape
         pairs = Pairs.of(rank, factors[0])
-        count = pairs.first.shape[0]
+        count, mask = pairs.first.shape[0], self.weighting()
 
         def sums(modes: Sequence[int], part: slice) -> Iterator[Array]:
-            return self.mask.mttkrps(lambda mode: pairs.products(factors[mode], part), modes)
+            return mask.mttkrps(lambda mode: pairs.products(factors[mode], part), modes)
 
-        step = max(self._most_columns() // starts, math.ceil(count / MOST_PARTS))
+        step = max(self._most_columns(mask.shape) // starts, math.ceil(count / MOST_PARTS))
         parts = [slice(first, min(first + step, count)) for first in range(0, count, step)]
         shared = sums(modes, parts[0])
         for mode, plain in zip(modes, self.target.equations(factors, modes), strict=True):
             pieces = [next(shared if len(parts) == 1 else sums([mode], part)) for part in parts]
-            yield Equations(pairs.grams(xp.concat(pieces, axis=1)), plain.rhs, plain.gram)
+            grams = pairs.grams(xp.concat(pieces, axis=1))
+            if grams.shape[1] < plain.rhs.shape[2]:
+                yield Equations(grams[:, 0, ...], plain.rhs)
+            else:
+                yield Equations(grams, plain.rhs, plain.gram)
 
-    def _most_columns(self) -> int:
-        """How many pairs a pass may carry, so that its products stay smaller than the tensor."""
-        cells, sizes = math.prod(self.shape), sorted(self.shape)
-        return int(
-            max(self.like.shape[0] * sizes[-2] // 3, costs_of(self.like).piece * sizes[-1] // cells)
-        )
+    def _most_columns(self, shape: Sequence[int]) -> int:
+        """How many pairs a pass over a mask may carry, for products smaller than the tensor."""
+        partial = math.prod(shape) // max(shape)
+        share = self.like.shape[0] * self.held_cells * sorted(shape)[-2] // (3 * math.prod(shape))
+        return int(max(share, costs_of(self.like).piece // partial))

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, compiled, first_array, hosted, is_traced, namespace, sent
+from polyad.backend import Array, compiled, first_array, is_traced, namespace
 from polyad.data.hosvd import expanded
 from polyad.engine import multiplicative, placing
 from polyad.engine.batch import Blocks, for_each_start, side_by_side, take_starts
 from polyad.engine.loop import Settings
-from polyad.engine.monitor import Status
 from polyad.engine.outcome import Endpoints, Fit, Race
 from polyad.engine.problem import Plan, Problem, StandIn
 from polyad.engine.race import race
+from polyad.engine.refresh import polished
 from polyad.losses.likelihood import without_spikes
 
 _START_TOL, _START_SWEEPS = 1e-3, 12  # of a least-squares fit that only starts one under a loss
@@ -32,9 +32,10 @@ _SAME_SOLUTION = 1e-5  # the share by which the errors of starts in one optimum 
 def fit(problem: Problem, plan: Plan) -> Fit:
     """The best model that can be found quickly, or that the start which was asked for leads to."""
     family = problem.family
-    if placing.is_small(problem, plan):
-        found = fit(*hosted((problem, plan)))
-        return found._replace(blocks=sent(found.blocks, problem.data.squared_norm))
+    if small := placing.on_the_host(problem, plan):
+        with np.errstate(all="ignore"):
+            found = fit(*small)
+        return found._replace(blocks=placing.returned(found.blocks, problem.data))
     if not plan.names("auto"):
         first = None if plan.names("random") else family.named_start(problem, plan)
         starts = _with_random(problem, first, plan.starts or 1, plan)
@@ -44,18 +45,16 @@ def fit(problem: Problem, plan: Plan) -> Fit:
     if problem.likelihood:
         return descend(problem, _starts_for_loss(problem, plan), plan.settings).winners()
     unused = functools.partial(_rewound, plan, plan.rng.bit_generator.state)
-    has_holes = not problem.data.is_complete
-    if has_holes and plan.starts is None and (start := family.filled_start(problem, unused())):
-        found = race(
-            problem, prepared(problem, sent(start, problem.data.squared_norm)), plan.settings
-        ).winners()
-        if np.all(found.outcome.status != Status.DIVERGING.value):  # or a filled hole misled it
-            return found
-    stand_in = placing.placed(family.reduce(problem, plan), problem)
-    searched = _search(stand_in, plan)
-    if stand_in.problem is problem and stand_in.settings is plan.settings:
+    stand_in = family.reduce(problem, plan)
+    if (eased := family.eased(stand_in, plan)) is not plan:
+        rule = eased.settings.rule._replace(eps=stand_in.settings.rule.eps)
+        stand_in, plan = stand_in._replace(settings=eased.settings._replace(rule=rule)), eased
+    with np.errstate(all="ignore"):  # it may be on the host
+        searched = _search(stand_in, plan)
+    if stand_in.problem is problem and stand_in.settings == plan.settings:
         return searched.winners()
-    return _polish(problem, stand_in, searched, unused())
+    with np.errstate(all="ignore"):
+        return _polish(problem, stand_in, searched, unused())
 
 
 def descend(problem: Problem, starts: Blocks, settings: Settings) -> Race:
@@ -88,11 +87,11 @@ def _search(stand_in: StandIn, plan: Plan) -> Race:
     problem, settings = stand_in[:2]
     count = plan.starts or problem.family.count_starts(stand_in)
     first, bound = problem.family.first_starts(stand_in, plan, count)
-    first = sent(first, problem.data.squared_norm)
+    first = placing.returned(first, problem.data)
     if bound is not None:
         trial = race(problem, prepared(problem, first), settings.changed(_TRIAL_SWEEPS))
         if not (plan.starts or is_traced(bound) or np.any(trial.errors > _NEAR_BOUND * bound)):
-            return trial if settings is plan.settings else race(problem, trial.blocks, settings)
+            return race(problem, trial.blocks, settings) if settings.rule.tol != plan.settings.rule.tol else trial
         first = trial.blocks
         settings = settings.changed(tol=max(settings.rule.tol, _COMPRESSED_TOL))
     return search(problem, _with_random(problem, first, count, plan), settings)
@@ -140,8 +139,10 @@ def _polish(problem: Problem, stand_in: StandIn, searched: Race, plan: Plan) -> 
     def continued(rows: Array) -> Fit:
         blocks = take_starts(searched.blocks, rows)
         blocks = expanded(blocks, stand_in.bases) if stand_in.bases else blocks
-        blocks = sent(blocks, problem.data.squared_norm)
-        return race(problem, blocks, settings, searched.diverging()[rows]).winners()
+        raced = polished(problem, blocks, settings, searched.diverging()[rows])
+        if stand_in.problem.data.is_complete and not problem.data.is_complete:  # filling may mislead
+            raced = problem.family.repair(problem, raced.blocks, raced, settings)
+        return raced.winners()
 
     everyone = searched.source or searched
     fits = [(everyone.best(), continued(searched.best()))]

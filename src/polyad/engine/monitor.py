@@ -89,6 +89,8 @@ class Rule(NamedTuple):
         Whether it matters where the other starts end, even once one fits exactly.
     momentum
         Whether gains rise and fall, and may pause on a path that goes on for ever.
+    compressing
+        Whether any of many optima will do, since the data has more structure than the model.
     """
 
     tol: float
@@ -98,6 +100,7 @@ class Rule(NamedTuple):
     automatic: bool = False
     surveying: bool = False
     momentum: bool = False
+    compressing: bool = False
 
     def resolution(self, cancellation: Array) -> Array:
         """The smallest difference between errors that means anything."""

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, namespace
+from polyad.backend import Array, first_array, namespace
 from polyad.data.hosvd import Bases
-from polyad.engine.batch import Blocks, take_starts
+from polyad.engine.batch import Blocks, choose_starts, for_each_start, take_starts
 from polyad.engine.loop import Run
 from polyad.engine.monitor import Rule, Status
-from polyad.kernels.arrays import at_least
+from polyad.kernels.arrays import at_least, send
 
 _EXACT = 1e3, 1e-22  # squared errors below 1000 ε², or this in double precision, are all equal
 _TIE = 100, 1e-6  # as are those that differ by a share below 100 ε, or this
@@ -102,4 +102,13 @@ class Race(NamedTuple):
             _BLUR * self.rule.resolution(monitor.cancellation[rows]),
             xp.reshape(self.errors, (rows.shape[0], -1)),
         )
-        return Fit(take_starts(self.blocks, rows), outcome, Endpoints(self.blocks, self.errors))
+        winners = take_starts(self.blocks, rows)
+        if (source := self.source) is None:
+            return Fit(winners, outcome, Endpoints(self.blocks, self.errors))
+        starts = source.errors.shape[0] // self.rule.tensors
+        won = xp.arange(source.errors.shape[0]) == xp.repeat(source.best(), starts)
+        errors = xp.where(won, xp.repeat(outcome.error, starts), source.errors)
+        flags = send(won, first_array(winners)) if isinstance(won, np.ndarray) else won
+        blocks = choose_starts(flags, for_each_start(winners, starts), source.blocks)
+        outcome = outcome._replace(start_errors=xp.reshape(errors, (-1, starts)))
+        return Fit(winners, outcome, Endpoints(blocks, errors))

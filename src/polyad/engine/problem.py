@@ -10,8 +10,7 @@ from polyad.backend import Array, first_array, namespace
 from polyad.constraints.combined import FREE, Combined, Demands, Update
 from polyad.constraints.scaling import Scales
 from polyad.data import Data, Model, RowRule, Rows, Slots
-from polyad.data.compressed import Compressed
-from polyad.data.hosvd import Bases, Projection
+from polyad.data.hosvd import Bases, Projection, Ranks
 from polyad.engine.batch import Blocks, for_each_start
 from polyad.engine.loop import Settings, Step
 from polyad.engine.outcome import Race
@@ -87,6 +86,10 @@ class Plan(NamedTuple):
         How many to run, or None to let the cost decide.
     shared
         The data's compression for a rank at least as high, if several fits share one.
+    chooses_tol
+        Whether the user left `tol` at its default.
+    regularize
+        Whether a fit that invents the values of missing cells may be given a ridge.
     """
 
     modes: tuple[Combined, ...]
@@ -96,6 +99,8 @@ class Plan(NamedTuple):
     rng: np.random.Generator
     settings: Settings
     shared: Projection | None = None
+    chooses_tol: bool = False
+    regularize: bool = False
 
     def names(self, *starts: str) -> bool:
         """Whether `init` is one of these names."""
@@ -129,16 +134,6 @@ class StandIn(NamedTuple):
     bases: Bases = ()
     is_compressed: bool = False
     """Whether it is a compression whose factors are full-size."""
-
-    @classmethod
-    def of(cls, problem: Problem, settings: Settings, small: Projection) -> "StandIn":
-        """The cheapest problem that `small` offers whose solution is near that of `problem`."""
-        if not problem.data.compresses_well or all(basis is None for basis in small.bases):
-            return cls(problem, settings, small)
-        if problem.is_free:
-            return cls(problem._replace(data=small.core), settings, small, small.bases)
-        full_size = Compressed(tuple(small), small.core.axes, small.core.squared_norm)
-        return cls(problem._replace(data=full_size), settings, small, is_compressed=True)
 
 
 @dataclass(frozen=True)
@@ -233,13 +228,17 @@ class Family:
             rows[mode] = modes[mode].feasible(rows[mode], frame)
         return tuple(rows)
 
-    def filled_start(self, problem: Problem, plan: Plan) -> Blocks | None:
-        """With a few cells missing, a start so good that it needs no rivals, if there is one."""
-        return None
+    def multilinear_ranks(self, shape: tuple[int, ...]) -> Ranks:
+        """The size of each mode's subspace, or () if a compression around a model cannot serve."""
+        return ()
 
     def reduce(self, problem: Problem, plan: Plan) -> StandIn:
         """What to search on."""
         return StandIn(problem, plan.settings)
+
+    def eased(self, stand_in: StandIn, plan: Plan) -> Plan:
+        """`plan`, with less effort if the data shows that more would be wasted."""
+        return plan
 
     def count_starts(self, stand_in: StandIn) -> int:
         """How many starts are worth their cost."""

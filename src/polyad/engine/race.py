@@ -3,18 +3,23 @@
 from polyad.backend import Array, compiled, first_array, is_traced, namespace, read
 from polyad.engine.batch import Blocks
 from polyad.engine.loop import Run, Settings, iterate
-from polyad.engine.monitor import Monitor, Status
+from polyad.engine.monitor import Monitor, Rule, Status
 from polyad.engine.outcome import Race
 from polyad.engine.problem import Problem
 from polyad.engine.sweep import Sweep
 
 
-def race(problem: Problem, blocks: Blocks, settings: Settings, diverging: Array = None) -> Race:
-    """Run the family's methods from feasible starts. An earlier run found some `diverging`."""
+def race(
+    problem: Problem, blocks: Blocks, settings: Settings, diverging: Array = None, run: Run | None = None
+) -> Race:
+    """Run the family's methods from feasible starts, or carry on a `run` of another method.
+
+    An earlier search found some starts `diverging`.
+    """
     like, problem = first_array(blocks), problem.for_starts(blocks)
-    run, tol = Run(None, Monitor.new(like, diverging)), settings.rule.tol
+    run, tol = run or Run(None, Monitor.new(like, diverging)), settings.rule.tol
     for method in problem.family.methods(problem, like.shape[0], tol, diverging is not None):
-        limit = method.limit and min(method.limit, settings.max_iter)
+        limit = method.limit and min(run.iterations + method.limit, settings.max_iter)
         stage = settings.changed(limit, momentum=method.momentum)
         run = run._replace(state=method.begin(problem, blocks))
         run = iterate(method.step, problem, run, stage, method.stride)
@@ -22,14 +27,20 @@ def race(problem: Problem, blocks: Blocks, settings: Settings, diverging: Array 
         is_over = not (is_traced(monitor.status) or monitor.has(Status.RUNNING).any())
         if stage.max_iter == settings.max_iter or is_over:
             break
+    return finished(problem, blocks, run, stage.rule)
+
+
+def finished(problem: Problem, blocks: Blocks, run: Run, rule: Rule) -> Race:
+    """The race that ended in `blocks`. The problem has a row for each of them, or one for all."""
+    monitor = run.monitor
     if problem.likelihood is None:
         errors = read(_measured(problem, blocks, monitor.error, monitor.cancellation))
-        return Race(blocks, errors, run, stage.rule)
+        return Race(blocks, errors, run, rule)
     if (least := problem.likelihood.loss.separation) and not problem.is_penalised:
         separated = monitor.error * read(problem.likelihood.squared_norm) < least
         status = namespace(separated).where(separated, Status.DIVERGING.value, monitor.status)
         run = run._replace(monitor=monitor._replace(status=status))
-    return Race(blocks, monitor.error, run, stage.rule)
+    return Race(blocks, monitor.error, run, rule)
 
 
 @compiled

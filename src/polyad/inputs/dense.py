@@ -85,10 +85,10 @@ def _as_data(
     values, squares, scale = layout.finite_in_safe_range(values, squares)
     if weights is not None:
         weights, weight_scale = layout.normalised(weights)
-        return weighted(values, weights, axes, squares), scale, weight_scale
+        return weighted(values, weights, axes, squares).noting_repeats(), scale, weight_scale
     if seen is None or known(xp.all(seen)):
         return Dense(values, axes, squares), scale, None
-    return weighted(values, seen, axes, squares), scale, None
+    return weighted(values, seen, axes, squares).noting_repeats(), scale, None
 
 
 def as_boolean(mask: Array) -> Array:

@@ -87,7 +87,7 @@ class Options:
         rule = Rule(tol, limits.eps, data.squared_norm.shape[0], max(data.shape))
         with Progress(title, self.progress) as bar:
             settings = Settings(rule, max_iter, bar)
-            yield Plan(modes, loss, self.init, starts, checks.generator(self.seed), settings)
+            yield Plan(modes, loss, self.init, starts, checks.generator(self.seed), settings, None, self.tol is None)
 
 
 _NAMES = [field.name for field in dataclasses.fields(Options)]

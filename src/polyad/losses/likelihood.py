@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from polyad.backend import Array, compiled, namespace
 from polyad.data import Data, Rows
-from polyad.data.compressed import Ones
 from polyad.kernels.arrays import choose, precision
 from polyad.kernels.norm import squared_norm
 from polyad.losses.loss import BuiltIn
@@ -42,7 +41,7 @@ class Likelihood(NamedTuple):
     def ones(self) -> Data:
         """The weights of all cells, as data."""
         if self.weights is None:
-            return Ones(self.cells, self.cells.axes, self.squared_norm)
+            return self.cells.weighting()
         return self.cells.with_values(self.weights)
 
     def deviance(self, values: Array, core: Array | None, rows: Rows) -> Array:

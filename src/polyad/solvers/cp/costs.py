@@ -19,6 +19,7 @@ _LARGEST_SKETCH = 2**20  # cells of a core of sparse or chunked data
 _SPARSE_CELL = 10  # times the work of a cell in one array
 _TINY_WORK, _SHARED_WORK = 2e5, 5e7  # products in a pass: as cheap as calls, and for all starts
 _UPDATE_CALLS, _NEWTON_CALLS = 25, 800  # of a mode's update, and of Gauss–Newton on a device
+_PROJECTED_CALLS, _PRODUCTS = 1500, 30  # in the same under constraints, and its matrix products
 _NEWTON_TERM = 110  # cells that are read in the time that a Gauss–Newton unknown takes
 _LEAST_SWEEPS, _MOST_SWEEPS = 8, 100  # before Gauss–Newton; one dearer than the most never pays
 
@@ -79,3 +80,17 @@ def sweeps_before_newton(data: Data, rank: int, starts: int) -> int | None:
     if rank == 1 or order == 2 or newton > _MOST_SWEEPS * sweep:
         return None
     return max(_LEAST_SWEEPS, 4 * math.ceil(newton / sweep / 4))
+
+
+def sweeps_before_projected(data: Data, rank: int, starts: int) -> int | None:
+    """The same for Gauss–Newton under constraints or weights, where a sweep takes more calls."""
+    shape, costs = data.shape, costs_of(data.squared_norm)
+    columns = starts * rank * (1 if data.is_complete else 1 + rank // 2)
+    sweep = 2 * data.nanoseconds(columns) + 4 * _UPDATE_CALLS * costs.launch * len(shape)
+    sweep += 15 * costs.cell * starts * rank**2 * sum(shape)
+    entries = sum(shape) + (0 if data.is_complete else math.prod(sorted(shape)[-2:]) // 10)
+    terms = starts * rank**2 * (entries * _PRODUCTS + sum(shape) * rank)
+    newton = _PROJECTED_CALLS * costs.launch + 3 * costs.cell * terms
+    if rank == 1 or len(shape) == 2 or newton > _MOST_SWEEPS * sweep / 4:
+        return None
+    return 2 if newton < sweep / 2 else max(_LEAST_SWEEPS, 4 * math.ceil(newton / sweep / 4))

@@ -1,41 +1,37 @@
 """The CP family (Carroll and Chang 1970; Harshman 1970): a factor for each mode."""
 
 import functools
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from polyad.backend import Array, compiled, hosted, namespace, read
+from polyad.backend import Array, backend_of, namespace
 from polyad.constraints import scaling
 from polyad.constraints.combined import Demands
 from polyad.data import Data, Dense, Model, RowRule, Slots
-from polyad.data.hosvd import Projection, corner, expanded, ranks_of
-from polyad.data.imputation import imputed, rounds_to_fill
+from polyad.data.hosvd import Projection, Ranks, corner, expanded, ranks_of
+from polyad.data.recompression import imputed
 from polyad.data.sketch import compression
 from polyad.engine.batch import Blocks
 from polyad.engine.loop import Settings
-from polyad.engine.monitor import Status
 from polyad.engine.outcome import Race
-from polyad.engine.placing import is_quicker_on_host
+from polyad.engine.placing import holes_to_fill, stand_in_for
 from polyad.engine.problem import Entry, Family, Method, Plan, Problem, StandIn, Starts, Systems
 from polyad.engine.race import race
 from polyad.engine.sweep import sweeps
-from polyad.kernels.arrays import at_least, product, real
+from polyad.kernels.arrays import at_least, precision, product, real
 from polyad.kernels.norm import row_norms
 from polyad.kernels.solve import row_gram
-from polyad.solvers.cp import annealing, costs, gauss_newton, starts
+from polyad.solvers.cp import annealing, costs, easing, exchange, gauss_newton, starts
 from polyad.solvers.cp.components import cancellation
 
 TOL, MAX_ITER = 1e-8, 1000
 STREAMED_TOL = 2e-6  # each further digit costs a pass or more
 SURVEY_TOL = 1e-4  # on large data, where surplus components would fit noise for hundreds of passes
 _START_TOL, _START_ITERATIONS = 1e-4, 24  # of a plain fit that only starts another
-_FILLED_TOL, _FILLED_ITERATIONS, _FILLED_STARTS = 1e-6, 60, 4  # of that of a filled tensor's core
 _SEES_WEIGHTS = operator.attrgetter("sees_weights")
-_NEAR_TUCKER = 1.02  # a CP model this near the Tucker model's squared error needs no rivals
 
 
 @dataclass(frozen=True)
@@ -83,9 +79,11 @@ class CP(Family):
     def methods(self, problem: Problem, starts: int, tol: float, is_close: bool) -> list[Method]:
         data, columns = problem.data, starts * self.rank
         stride = 1 if data.is_streamed or problem.likelihood else costs.stride(data, columns)
-        is_plain = problem.is_free and not (problem.likelihood or problem.coupled)
-        if not (tol and data.is_complete and is_plain):
+        if not tol or problem.likelihood or problem.coupled:
             return [sweeps(stride)]
+        if not (problem.is_free and data.is_complete):
+            limit = _suits_projection(problem) and costs.sweeps_before_projected(data, self.rank, starts)
+            return [sweeps(stride, limit or None), gauss_newton.method(is_close=limit == 2)]
         if is_close and data.is_streamed and len(data.shape) > 2:  # passes are too dear for sweeps
             return [gauss_newton.method(is_close=True)]
         limit = costs.sweeps_before_newton(data, self.rank, starts)
@@ -120,27 +118,15 @@ class CP(Family):
         whole, widths = Dense.of(data), costs.core_widths(data.shape, self.rank)
         return compression(whole, widths, rng) if any(widths) else Projection(whole, widths)
 
-    def filled_start(self, problem: Problem, plan: Plan) -> Blocks | None:
-        # No CP model beats the Tucker model of the same rank, so one that comes close is the best.
-        data, shape = problem.data, problem.data.shape
-        if not (plan.settings.rule.tol and problem.is_free and rounds_to_fill(data)):
-            return None
-        ranks, cells = tuple(min(self.rank, size) for size in shape), math.prod(shape)
-        parameters = math.prod(ranks) + sum(map(operator.mul, ranks, shape))
-        if not starts.has_pencil(shape, self.rank) or parameters > cells / 4:
-            return None
-        _, model = imputed(data, ranks, plan.rng)
-        model = model._replace(core=compiled(Dense.noting_loss)(model.core))
-        core, bases = hosted(model) if is_quicker_on_host(model.core, problem) else model
-        brief = plan.settings.changed(_FILLED_ITERATIONS, tol=_FILLED_TOL)
-        blocks, outcome, _ = self._search_core(core, _FILLED_STARTS, plan, brief).winners()
-        margin = _NEAR_TUCKER + 3 * math.prod(ranks) / cells  # a full core also fits some noise
-        is_close = outcome.error <= margin * read(core.lost) / read(core.squared_norm)
-        is_sound = np.all(is_close & (outcome.status == Status.CONVERGED.value))
-        return expanded(blocks, bases) if is_sound else None
+    def multilinear_ranks(self, shape: tuple[int, ...]) -> Ranks:
+        return (self.rank,) * len(shape)
 
     def reduce(self, problem: Problem, plan: Plan) -> StandIn:
         data, settings, small = problem.data, plan.settings, plan.shared
+        if (how := holes_to_fill(problem, plan)) and how.is_even:
+            ranks, widths = self.multilinear_ranks(data.shape), costs.core_widths(data.shape, self.rank)
+            if filled := imputed(data, ranks, widths, how.stretch, plan.rng):
+                return stand_in_for(problem, settings, filled, how.stretch)
         if small is not None and any(ranks_of(small.bases)):  # as much as this rank needs
             widths = zip(costs.core_widths(data.shape, self.rank), small.core.shape, strict=True)
             small = corner(small, tuple(min(width or size, size) for width, size in widths))
@@ -150,7 +136,10 @@ class CP(Family):
         is_rough = settings.rule.surveying and settings.rule.tol == SURVEY_TOL
         if settings.rule.tol == 0 or is_rough or (data.is_streamed and data.compresses_well):
             settings = settings.changed(MAX_ITER, tol=TOL)
-        return StandIn.of(problem, settings, small)
+        return stand_in_for(problem, settings, small)
+
+    def eased(self, stand_in: StandIn, plan: Plan) -> Plan:
+        return easing.eased(stand_in, plan, self.rank)
 
     def count_starts(self, stand_in: StandIn) -> int:
         problem, small = stand_in.problem, stand_in.small
@@ -168,7 +157,7 @@ class CP(Family):
         if problem.is_free and problem.data.compresses_well:
             return self._core_starts(small.core, count, plan.rng), None
         count = plan.starts or costs.count_starts(small.core, self.rank)
-        brief = settings.changed(_START_ITERATIONS, tol=_START_TOL)
+        brief = settings.changed(_START_ITERATIONS, tol=max(_START_TOL, settings.rule.tol))
         blocks, outcome, _ = self._search_core(small.core, count, plan, brief).winners()
         # No constrained fit beats the free one.
         return expanded(blocks, small.bases), outcome.error if stand_in.is_compressed else None
@@ -178,16 +167,19 @@ class CP(Family):
         return problem, annealing.annealed(problem, starts, settings) if is_scant else starts
 
     def repair(self, problem: Problem, starts: Blocks, raced: Race, settings: Settings) -> Race:
-        if problem.data.is_complete or annealing.is_scant(problem.data, self.rank):
-            return raced
-        if not raced.diverging()[raced.best()].any():
-            return raced
-        annealed = annealing.annealed(problem, starts, settings)
-        again = race(problem, annealed, settings.changed(automatic=False))
-        return min(raced, again, key=lambda each: each.errors[each.best()].sum())
+        return exchange.exchanged(problem, raced, settings)
 
     def _core_starts(self, core: Dense, count: int, rng: np.random.Generator) -> Blocks:
         return starts.mixed_starts(core, starts.draw(core, self.rank, count, rng), (count + 1) // 2)
 
     def _search_core(self, core: Dense, count: int, plan: Plan, brief: Settings) -> Race:
         return race(Problem.plain(self, core), self._core_starts(core, count, plan.rng), brief)
+
+
+def _suits_projection(problem: Problem) -> bool:
+    """Whether projected Gauss–Newton applies. A compiler would take longer over it than it saves."""
+    data = problem.data
+    if data.is_streamed or precision(data.like).is_complex or backend_of(data.like).compiler:
+        return False
+    modes = (not mode.fixed and all(item.has_newton for item in mode) for mode in problem.modes)
+    return problem.ridge is None and all(modes)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad.backend import Array, compiled, namespace
-from polyad.data.hosvd import expanded
+from polyad.data.hosvd import Ranks, expanded
 from polyad.data.slices import compressed
 from polyad.engine.batch import Blocks
 from polyad.engine.loop import Settings
 from polyad.engine.outcome import Race
+from polyad.engine.placing import placed
 from polyad.engine.problem import Entry, Method, Plan, Problem, StandIn, Starts
 from polyad.kernels.arrays import eye, gaussian, precision, send
 from polyad.kernels.norm import unit_rows
@@ -41,8 +42,8 @@ class PARAFAC2(CP):
     def named_start(self, problem: Problem, plan: Plan) -> Blocks:
         return _with_weights(*plan.init)
 
-    def filled_start(self, problem: Problem, plan: Plan) -> None:
-        return None
+    def multilinear_ranks(self, shape: tuple[int, ...]) -> Ranks:
+        return ()
 
     def reduce(self, problem: Problem, plan: Plan) -> StandIn:
         data = slices_of(problem)
@@ -52,7 +53,7 @@ class PARAFAC2(CP):
         small = compressed(data.complete, self.rank, bases[2], data.is_noisy)
         rough = plan.settings.changed(MAX_ITER, tol=max(plan.settings.rule.tol, _SEARCH_TOL))
         small = small._replace(basis=None if narrows else data.basis)
-        return StandIn(problem._replace(data=small), rough, bases=bases)
+        return placed(StandIn(problem._replace(data=small), rough, bases=bases))
 
     def count_starts(self, stand_in: StandIn) -> int:
         groups = [group.shape for group in slices_of(stand_in.problem).values]

@@ -16,9 +16,10 @@ from polyad.constraints.combined import Combined, Demands, Update
 from polyad.constraints.subproblem import Frame
 from polyad.data import Data, Dense, Model, RowRule, Rows, Slots, only
 from polyad.data.hosvd import Bases, Projection, Ranks, canonical, ranks_of, truncate, widened
-from polyad.data.imputation import imputed, rounds_to_fill
+from polyad.data.recompression import imputed
 from polyad.data.sketch import compression, rough_hosvd, with_spare
 from polyad.engine.batch import Blocks, for_each_tensor
+from polyad.engine.placing import holes_to_fill, stand_in_for
 from polyad.engine.problem import Family, Method, Plan, Problem, StandIn, Starts, Systems
 from polyad.engine.sweep import sweeps
 from polyad.kernels.arrays import at_least, eye, full, gaussian, precision
@@ -137,14 +138,15 @@ class Tucker(Family):
         system = CoreEquations(data, bases, data.projection(bases))
         return *bases, system.update(core, self.nonnegative_core, problem.ridge).value
 
-    def filled_start(self, problem: Problem, plan: Plan) -> Blocks | None:
-        is_alone = self.count_starts(StandIn(problem, plan.settings)) == 1
-        if not (is_alone and None not in self.ranks and rounds_to_fill(problem.data)):
-            return None
-        return self._start(problem, imputed(problem.data, self.ranks, plan.rng)[1])
+    def multilinear_ranks(self, shape: tuple[int, ...]) -> Ranks:
+        return () if self.ties else self.ranks
 
     def reduce(self, problem: Problem, plan: Plan) -> StandIn:
         data, settings = problem.data, plan.settings
+        if how := holes_to_fill(problem, plan):
+            widths = with_spare(data.shape, self.ranks)
+            if filled := imputed(data, self.ranks, widths, how.stretch, plan.rng):
+                return stand_in_for(problem, settings, filled, how.stretch)
         if None in self.ranks or problem.is_free or not data.compresses_well:
             return StandIn(problem, settings)
         widths = with_spare(data.shape, self.ranks)
@@ -152,7 +154,7 @@ class Tucker(Family):
         if not data.is_streamed and data.held_cells <= least:
             return StandIn(problem, settings)
         settings = settings if settings.rule.tol else settings.changed(MAX_ITER, tol=TOL)
-        return StandIn.of(problem, settings, compression(data, widths, plan.rng))
+        return stand_in_for(problem, settings, compression(data, widths, plan.rng))
 
     def count_starts(self, stand_in: StandIn) -> int:
         problem = stand_in.problem  # constraints bring local optima
@@ -163,7 +165,8 @@ class Tucker(Family):
     def first_starts(self, stand_in: StandIn, plan: Plan, count: int) -> Starts:
         if (small := stand_in.small) is None:
             return self.named_start(stand_in.problem, plan), None
-        start = widened(rough_hosvd(small.core, self.ranks, plan.rng), small.bases)
+        start = rough_hosvd(small.core, self.ranks, plan.rng)
+        start = start if stand_in.bases else widened(start, small.bases)
         return self._start(stand_in.problem, start), None
 
     def canonical(self, problem: Problem, blocks: Blocks) -> Projection:
