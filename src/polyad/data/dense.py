@@ -209,7 +209,7 @@ def filled(data: Data, core: Array | None, rows: Rows, stretch: Array = None) ->
     if stretch is not None:
         miss *= stretch
     values -= miss
-    return Dense(values, data.axes, squared_norm(values))
+    return type(whole)(values, data.axes, squared_norm(values))
 
 
 def _model(core: Array | None, rows: Rows) -> Array:

@@ -27,7 +27,7 @@ _ROUNDS, _SLOW_ROUNDS = 2, 4  # the latter where singular values fall slowly
 
 def compression(data: Data, widths: Ranks, rng: np.random.Generator) -> Projection:
     """A rough projection of any kind of data, with each basis in order of importance."""
-    if isinstance(data, Dense):
+    if isinstance(data, Dense) and data.in_one_array:
         return truncate(data, widths, hosvd.draw_sketch(data, widths, rng))
     bases = tuple(each and each.vectors for each in spectra(data, widths, rng))
     return hosvd.canonical(Projection(_core(data, bases), bases), widths)
@@ -35,7 +35,7 @@ def compression(data: Data, widths: Ranks, rng: np.random.Generator) -> Projecti
 
 def rough_hosvd(data: Data, ranks: Ranks, rng: np.random.Generator) -> Projection:
     """A start for a Tucker fit."""
-    if isinstance(data, Dense):
+    if isinstance(data, Dense) and data.in_one_array:
         return compression(data, ranks, rng)
     core, bases = compression(data, with_spare(data.shape, ranks), rng)
     return hosvd.widened(truncate(core, ranks), bases)
@@ -57,7 +57,7 @@ def with_spare(shape: tuple[int, ...], ranks: Ranks) -> Ranks:
 
 def spectra(data: Data, widths: Ranks, rng: np.random.Generator) -> tuple[Spectrum | None, ...]:
     """Rough singular vectors of the modes that have a width, at one pass a round."""
-    if isinstance(data, Dense):
+    if isinstance(data, Dense) and data.in_one_array:
         find = compiled(Dense.leading_vectors)
         return tuple(find(data, mode, w, None) if w else None for mode, w in enumerate(widths))
     widest, bases = max(width or 0 for width in widths), (None,) * len(widths)
@@ -65,9 +65,10 @@ def spectra(data: Data, widths: Ranks, rng: np.random.Generator) -> tuple[Spectr
     cheap = _STREAMED_COLUMNS if data.is_streamed else _CHEAP_PASS // data.held_cells
     least, most = (share * widest for share in _OVERSAMPLING)
     columns = max(widest + 2, min(max(cheap, least), most, 4 * _LONG // max(data.shape)))
+    tensors = data.squared_norm.shape[0]
     for _ in range(_ROUNDS if data.compresses_well else _SLOW_ROUNDS):
         sizes = (n if b is None else b.shape[1] for n, b in zip(data.shape, bases, strict=True))
-        noise = [gaussian(rng, (1, columns, size), data.like) for size in sizes]
+        noise = [gaussian(rng, (tensors, columns, size), data.like) for size in sizes]
         found = _round(data, noise, bases, widths)
         bases = tuple(each and each.vectors for each in found)
     return found

@@ -78,7 +78,7 @@ class Reweighted(Term):
             return system
         if not self.problem.modes[slot].by_entry:  # its update may rely on the bound
             xp, weights = namespace(self.values), local.weights
-            peak = xp.max(xp.reshape(weights, (self.values.shape[0], -1, 1)), axis=1, keepdims=True)
+            peak = xp.max(weights, axis=tuple(range(1, self.values.ndim)))[:, None, None]
             system = system._replace(bound=peak * system.bound)
         return system.damped(self.model[slot])
 
