@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from polyad.backend import GPU, HOST, HOST_CELLS, Array, Autodiff, Backend, Compiler, Costs
+from polyad.backend import GPU, HOST, HOST_CELLS, Array, Autodiff, Backend, Compiler, Costs, Mesh
 from polyad.models.info import Info
 from polyad.models.model import Model
 from polyad.system.plugins import built_in
+from polyad_backends import jax_shards
 
 jax.tree_util.register_dataclass(Info)
 for _model in built_in(Model, "polyad.models").values():
@@ -47,10 +48,6 @@ class _Reshaped:
     def dtype(self) -> Any:
         return self.array.dtype
 
-    @property
-    def device(self) -> Any:
-        return self.array.device
-
 
 jax.tree_util.register_dataclass(_Reshaped, data_fields=["array"], meta_fields=["shape"])
 
@@ -63,10 +60,13 @@ def _is_traced(x: Array) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
+def _held(x: Array) -> Array:
+    return x.array if isinstance(x, _Reshaped) else x
+
+
 def _devices(x: Array) -> Any:
     """Those that hold `x`, or for a traced array the default one."""
-    x = x.array if isinstance(x, _Reshaped) else x
-    return jax.devices()[:1] if _is_traced(x) else list(x.devices())
+    return jax.devices()[:1] if _is_traced(x) else list(_held(x).devices())
 
 
 def _on_host(x: Array) -> bool:
@@ -74,7 +74,7 @@ def _on_host(x: Array) -> bool:
 
 
 def _costs(x: Array) -> Costs:
-    return HOST if [device.platform for device in _devices(x)] == ["cpu"] else GPU
+    return HOST if _devices(x)[0].platform == "cpu" else GPU
 
 
 def _memory(x: Array) -> int | None:
@@ -183,6 +183,7 @@ BACKEND = Backend(
         "scatter": lambda sums, index, terms: sums.at[:, index].add(terms),
     },
     find_device=_find_device,
+    device_of=lambda x: jax_shards.device_of(_held(x)),
     from_host=_from_host,
     to_host=np.asarray,
     on_host=_on_host,
@@ -202,4 +203,10 @@ BACKEND = Backend(
     costs=_costs,
     host_cells=HOST_CELLS,
     memory=_memory,
+    mesh=Mesh(
+        is_split=lambda x, if_unknown: jax_shards.is_split(_held(x), if_unknown),
+        replicated=jax_shards.replicated,
+        alike=jax_shards.alike,
+        by_shard=jax_shards.by_shard,
+    ),
 )

@@ -10,7 +10,7 @@ from polyad.backend import Array, ArrayLike, backend_of, known, namespace
 from polyad.inputs.arrays import as_array, following
 from polyad.inputs.labels import Labels, aligned, relabelled, strip
 from polyad.inputs.layout import INFINITE
-from polyad.kernels.arrays import precision
+from polyad.kernels.arrays import full, precision
 from polyad.system.checks import Mode, mode_index
 
 _ROUNDING = 10  # machine epsilons of a slice's level, within which it counts as constant
@@ -89,7 +89,7 @@ def preprocess(
     with backend_of(values).precision(values):
         if known(xp.any(xp.isinf(values))):
             raise ValueError(INFINITE)
-        offset = xp.zeros_like(values[(slice(0, 1),) * values.ndim])
+        offset = full((1,) * values.ndim, 0, values)
         spread = xp.abs(offset) + 1
         if center is not None:
             across = (mode_index(center, values.ndim, "center", names),)

@@ -41,7 +41,7 @@ def hosvd(
     """The higher-order SVD, truncated one mode after another. It does not iterate.
 
     Its error is at most √(number of modes) times that of the best model of the same ranks.
-    Sparse and chunked data cannot be unfolded, so it gets a sketch and a few iterations instead.
+    Sparse, chunked and sharded data cannot be unfolded, so it gets a sketch and a few iterations.
 
     Parameters
     ----------
@@ -73,6 +73,8 @@ def hosvd(
         options.planned(tensor, "HOSVD", _HOSVD_TOL, family.MAX_ITER) as plan,
     ):
         data = tensor.complete("hosvd", "For missing cells, use polyad.tucker.")
+        if tensor.recorded and ranks is not None and not data.in_one_array:  # for a true gradient
+            return tucker(x, ranks, max_error=max_error, batch_dims=batch_dims)
         if max_error is not None:
             model, outcome = _within(tensor, ranks, max_error, plan)
             if tensor.recorded:  # trimming leaves a model that is not quite the HOSVD of its ranks

@@ -18,6 +18,7 @@ from polyad.backend.costs import GPU, HOST, Costs
 from polyad.backend.moving import belongs_on_host, costs_of, hosted, may_leave, sent
 from polyad.backend.record import (
     HOST_CELLS,
+    Along,
     Array,
     ArrayLike,
     Autodiff,
@@ -25,6 +26,7 @@ from polyad.backend.record import (
     Compiler,
     Device,
     DType,
+    Mesh,
 )
 from polyad.backend.registry import (
     Placement,
@@ -33,6 +35,7 @@ from polyad.backend.registry import (
     current_placement,
     get_backend,
     is_array,
+    is_split,
     namespace,
     register_backend,
     set_backend,

@@ -10,7 +10,7 @@ import numpy as np
 from polyad.backend.control import is_traced, map_arrays
 from polyad.backend.costs import HOST, Costs
 from polyad.backend.record import Array
-from polyad.backend.registry import Placement, backend_of
+from polyad.backend.registry import Placement, backend_of, is_split
 
 T = TypeVar("T")
 
@@ -29,7 +29,8 @@ def may_leave(x: Array) -> bool:
 def belongs_on_host(x: Array, tensors: int, cells: int) -> bool:
     """Whether whole tensors like `x` are fitted there: they are in its memory, or one is small."""
     backend = backend_of(x)
-    return may_leave(x) and (backend.on_host(x) or (tensors == 1 and cells <= backend.host_cells))
+    is_small = tensors == 1 and cells <= backend.host_cells and not is_split(x)
+    return may_leave(x) and (backend.on_host(x) or is_small)
 
 
 def arrays_in(tree: object) -> list[Array]:

@@ -14,6 +14,8 @@ ArrayLike: TypeAlias = Any
 """Whatever users may pass for an array: of any library, labelled, sparse, chunked, or a list."""
 Device: TypeAlias = Any
 DType: TypeAlias = Any
+Along: TypeAlias = Mapping[int, int]
+"""For some axes of an array, the axis of a tensor that each runs along."""
 
 KERNELS = frozenset({"eig", "eigh", "gram", "inner", "lu", "matmul", "mttkrp", "norm", "qr"})
 KERNELS |= {"solve", "svd", "scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
@@ -47,6 +49,30 @@ class Autodiff:
     attach: Callable[[Any, tuple[Array, ...], Callable[[Any, Any], Any], Any], Any]
 
 
+@dataclass(frozen=True)
+class Mesh:
+    """How a library works on an array that is split over several devices.
+
+    Attributes
+    ----------
+    is_split
+        Whether an array is. The second argument is the answer where tracing hides that.
+    replicated
+        An array, whole on each of its devices.
+    alike
+        An array of this library or of NumPy, broadcast to the shape of another and split as it is.
+    by_shard
+        ``by_shard(function, arrays, along, kept)`` cuts each array `along` the axes of the first,
+        and calls `function` on each device's parts. The results are joined along the axes that
+        are `kept`, and summed over the others. Every device gets a copy, unless all are kept.
+    """
+
+    is_split: Callable[[Array, bool], bool]
+    replicated: Callable[[Array], Array]
+    alike: Callable[[Array, Array], Array]
+    by_shard: Callable[[Callable[..., Array], Sequence[Array], Sequence[Along], Along], Array]
+
+
 @dataclass(frozen=True, eq=False)
 class Backend:
     """An array library. Only the first three fields are needed; the rest make it fast or safe.
@@ -66,6 +92,8 @@ class Backend:
         ``"scatter"``, ``"sparse_mttkrp"``, ``"sparse_projection"`` and ``"sparse_values"``.
     find_device
         Turns a device's name (None for the default) into the device, or says what is wrong.
+    device_of
+        Where small arrays go that are used with the given one.
     from_host, to_host
         Move a NumPy array to a device, and back. The default `from_host` is ``xp.asarray``.
     on_host
@@ -98,8 +126,8 @@ class Backend:
         also takes the searches on compressed data, and any array that is `on_host`.
     memory
         The bytes that an array's device has, or None to go by the host's.
-    split_axes
-        The axes along which an array may be spread over several devices.
+    mesh
+        Present if an array can be split over several devices.
     """
 
     name: str
@@ -107,6 +135,7 @@ class Backend:
     array_type: type | tuple[type, ...]
     kernels: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     find_device: Callable[[Any], Device] = lambda device: device
+    device_of: Callable[[Array], Device] = lambda x: getattr(x, "device", None)
     from_host: Callable[[np.ndarray, Device], Array] | None = None
     to_host: Callable[[Array], np.ndarray] = lambda x: np.from_dlpack(x, device="cpu")
     on_host: Callable[[Array], bool] = lambda x: False
@@ -123,7 +152,7 @@ class Backend:
     costs: Callable[[Array], Costs] = lambda x: GPU
     host_cells: int = 0
     memory: Callable[[Array], int | None] = lambda x: None
-    split_axes: Callable[[Array], tuple[int, ...]] = lambda x: ()
+    mesh: Mesh | None = None
 
     def __post_init__(self) -> None:
         if unknown := set(self.kernels) - KERNELS:

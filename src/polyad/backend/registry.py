@@ -32,7 +32,8 @@ class Placement(NamedTuple):
     @classmethod
     def of(cls, x: Array) -> "Placement":
         """Where `x` lives. A traced array has no device."""
-        return cls(backend_of(x), getattr(x, "device", None))
+        backend = backend_of(x)
+        return cls(backend, backend.device_of(x))
 
 
 _default: Placement | None = None
@@ -105,6 +106,12 @@ def backend_of(x: Array) -> Backend:
 def namespace(x: Array) -> Any:
     """The array API namespace of `x`."""
     return (_by_type.get(type(x)) or backend_of(x)).xp
+
+
+def is_split(x: Array, if_unknown: bool = True) -> bool:
+    """Whether `x` is split over several devices, which may be unknown while it is traced."""
+    mesh = backend_of(x).mesh
+    return mesh is not None and mesh.is_split(x, if_unknown)
 
 
 def is_array(x: object) -> bool:

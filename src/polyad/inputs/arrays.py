@@ -59,6 +59,21 @@ def following(x: ArrayLike, leader: Array, name: str) -> Array:
     return namespace(x).astype(x, leader.dtype, copy=False)
 
 
+def split_like(cells: ArrayLike, x: Array, name: str) -> ArrayLike:
+    """A mask or weights for `x`, which is split over devices, so that each gets only its part."""
+    backend = backend_of(x)
+    if cells is None or backend.mesh is None:
+        return cells
+    if is_host_data(cells) or backend_of(cells) is not backend:
+        cells = np.asanyarray(read(cells) if is_array(cells) else cells)
+        cells = np.asarray(cells) if cells.dtype == bool else _host_floating(cells, name)
+    pairs = zip(cells.shape, x.shape, strict=False)
+    if cells.ndim != x.ndim or any(own not in (1, size) for own, size in pairs):
+        return cells  # to be checked as for any other array
+    with backend.precision(x):
+        return backend.mesh.alike(cells, x)
+
+
 def is_elsewhere(x: Array, leader: Array) -> bool:
     """Whether `x` is on another backend or device than `leader`."""
     backend, device = Placement.of(leader)

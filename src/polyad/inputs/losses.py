@@ -33,7 +33,7 @@ def checked_likelihood(tensor: Tensor, loss: BuiltIn) -> tuple[Likelihood, Data]
             f"{name} cannot be used with chunked data. "
             "Load it, with chunked=False for a file, or make it sparse."
         )
-    if data.is_complete and not data.in_one_array and loss.slope_at_zero is None:
+    if data.is_complete and data.kind == "sparse" and loss.slope_at_zero is None:
         raise ValueError(
             f"{name} cannot be used with sparse data whose absent cells are zeros: it gives no "
             "closed form for their sum, as slope_at_zero. Use loss='poisson', or a dense array."

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, ArrayLike, is_array, is_recorded
+from polyad.backend import Array, ArrayLike, is_array, is_recorded, is_split
 from polyad.constraints.combined import Combined
 from polyad.constraints.constraint import Constraint
+from polyad.data.sharded import sharded
+from polyad.inputs.arrays import split_like
 from polyad.inputs.chunked import is_chunked, opened_chunks
 from polyad.inputs.constraints import CONSTRAINTS
 from polyad.inputs.dense import opened_dense
@@ -36,7 +38,7 @@ def opened(
     """Check and place `x`, and compute at its full precision within the block.
 
     `labels` are those of a bare `x`, and `remembered` is the `absent` of a model. Host data goes
-    `beside` any array that is given. Sparse and chunked data is refused in the name of `dense_for`.
+    `beside` any array that is given. All but dense data is refused in the name of `dense_for`.
     """
     batch_dims = whole_number(options.batch_dims, "batch_dims", minimum=0)
     x, own = strip(x)
@@ -45,7 +47,10 @@ def opened(
     weights = aligned(options.cell_weights, labels, "cell_weights")[0]
     if options.absent is not None and kind != "sparse":
         raise ValueError("absent is for sparse data, but x is not sparse. Mark its holes with NaN.")
-    if kind == "dense":
+    if kind == "sharded" and not dense_for:
+        mask, weights = split_like(mask, x, "mask"), split_like(weights, x, "cell_weights")
+        opening = opened_dense(x, batch_dims, mask, weights, beside, differentiable, False)
+    elif kind == "dense":
         given = mask, weights, beside, options.init, options.constraints, options.loss
         may_move = not _binds_to_its_library(given)
         opening = opened_dense(x, batch_dims, mask, weights, beside, differentiable, may_move)
@@ -64,7 +69,8 @@ def opened(
             opening = opened_chunks(x, mask, beside)
     del x, mask, weights
     with opening as tensor:
-        yield tensor._replace(labels=labels)
+        data = sharded(tensor.data) if kind == "sharded" else tensor.data
+        yield tensor._replace(data=data, labels=labels)
 
 
 def _binds_to_its_library(given: Any) -> bool:
@@ -81,7 +87,12 @@ def _binds_to_its_library(given: Any) -> bool:
 
 
 def kind_of(x: ArrayLike, must_be_dense: bool = False) -> str:
-    """``"dense"``, ``"sparse"`` or ``"chunked"``. A memory map can be dense, if it must."""
+    """``"dense"``, ``"sparse"``, ``"chunked"`` or ``"sharded"``.
+
+    A memory map can be dense, if it must. So can a traced array whose split is unknown.
+    """
+    if is_array(x) and is_split(x, if_unknown=not must_be_dense):
+        return "sharded"
     if is_sparse(x):
         return "sparse"
     is_read_whole = must_be_dense and isinstance(x, np.ndarray)

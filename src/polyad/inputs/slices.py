@@ -56,7 +56,8 @@ def opened_slices(
     if (mask := options.mask) is not None:
         like = stack.heights, stack.values.shape[1], stack.labels
         mask = as_boolean(stacked_like(mask, "mask", *like))
-    with opened(stack.values, replace(options, mask=mask), beside=beside) as tensor:
+    options = replace(options, mask=mask)
+    with opened(stack.values, options, beside=beside, dense_for="PARAFAC2") as tensor:
         tensor.warn_of_empty_slices([1])
         yield OpenedSlices(tensor, stack.heights, stack.labels)
 

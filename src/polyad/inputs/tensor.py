@@ -150,7 +150,7 @@ class Tensor(NamedTuple):
 
 
 def needs_dense(who: str, kind: str) -> ValueError:
-    """The refusal of sparse or chunked data."""
+    """The refusal of sparse, chunked or sharded data."""
     how = "x.todense()" if kind == "sparse" else "np.asarray(x), or x.load() for xarray,"
     advice = f"Pass {how} if it fits."
     return ValueError(f"{who} needs a dense tensor in memory, but x is {kind}. {advice}")

@@ -37,7 +37,7 @@ class Likelihood(NamedTuple):
     @property
     def has_absent_zeros(self) -> bool:
         """Whether the data has zeros that are not held, each of which still has its loss."""
-        return self.weights is None and not self.cells.in_one_array
+        return self.weights is None and self.cells.kind == "sparse"
 
     def ones(self) -> Data:
         """The weights of all cells, as data."""
