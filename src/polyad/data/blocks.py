@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array
+from polyad.backend import Array, backend_of, sent
 from polyad.data.dense import Dense, WeightedDense, weighted
 from polyad.data.equations import Equations
 from polyad.data.passes import Cuts, Piece, one_pass
@@ -21,7 +21,7 @@ Question = Callable[..., Pieces]
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """A Dask array of floating NumPy blocks.
+    """A Dask array of floating blocks. Wherever those live, models and answers are NumPy's.
 
     Attributes
     ----------
@@ -43,25 +43,32 @@ class Blocks:
         """Whether each block holds whole slices of the leading mode."""
         return bool(self.array.npartitions == self.array.numblocks[self.lead])
 
+    @property
+    def are_on_host(self) -> bool:
+        """Whether the blocks are NumPy's."""
+        return isinstance(self.array._meta, np.ndarray)
+
     def gather(self, ask: Question, core: Array, rows: Rows, *more: object) -> list[np.ndarray]:
         """One pass of ``ask(block, cuts, core, rows, *more)``, with the model cut to each block."""
         job = functools.partial(_ask_block, ask, bool(self.observed), (core, rows, more))
         return one_pass(self.array, job)
 
 
-def _ask_block(ask: Question, has_holes: bool, model: Any, values: np.ndarray, cuts: Cuts) -> Any:
+def _ask_block(ask: Question, has_holes: bool, model: Any, values: Array, cuts: Cuts) -> Any:
     core, rows, more = model
-    values, axes = np.ascontiguousarray(values)[None], tuple(range(values.ndim))
-    unused = np.ones(1, values.real.dtype)
+    backend, axes = backend_of(values), tuple(range(values.ndim))
+    xp, values = backend.xp, backend.contiguous(values)[None]
+    unused = xp.ones(1, dtype=values.real.dtype)
     block: Block = Dense(values, axes, unused)
     if has_holes:
-        seen = ~np.isnan(values)
-        block = weighted(np.where(seen, values, 0), seen, axes, unused)
+        seen = ~xp.isnan(values)
+        block = weighted(xp.where(seen, values, 0), seen, axes, unused)
     pairs = list(zip(rows, cuts, strict=True))
     if core is not None:
         whole = (cut if each is None else slice(None) for each, cut in pairs)
         core = np.ascontiguousarray(core[:, *whole])
-    return ask(block, cuts, core, [None if r is None else r[..., cut] for r, cut in pairs], *more)
+    core, *rows = sent((core, *(None if r is None else r[..., cut] for r, cut in pairs)), values)
+    return ask(block, cuts, core, rows, *more)
 
 
 def _sides(equations: Equations, cut: slice) -> list[Piece]:
@@ -69,7 +76,7 @@ def _sides(equations: Equations, cut: slice) -> list[Piece]:
     return [Piece(equations.rhs, {2: cut}), *grams]
 
 
-def _projected(values: np.ndarray, cuts: Cuts, bases: Rows) -> Piece:
+def _projected(values: Array, cuts: Cuts, bases: Rows) -> Piece:
     return Piece(values, {m + 1: cut for m, cut in enumerate(cuts) if bases[m] is None})
 
 

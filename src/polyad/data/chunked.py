@@ -56,7 +56,8 @@ class InBlocks(Data):
         lead, pairs = blocks.lead, Pairs.of(rank, factors[0])
         columns = starts * (rank + len(pairs.first) * bool(blocks.observed))
         fits = columns * blocks.array.size // blocks.array.shape[lead] <= blocks.room
-        shares = fits and len(set(modes)) > 1
+        # A block's share of that contraction can be as large as the block, so no device sends one.
+        shares = fits and blocks.are_on_host and len(set(modes)) > 1
         partials: list[np.ndarray] = []
         for mode in modes:
             gram = self.factor_gram(None, factors, mode)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polyad.backend import Array, backend_of, hosted
+
 Cuts = tuple[slice, ...]
 """For each mode, the entries that a block holds."""
 
@@ -14,14 +16,15 @@ Cuts = tuple[slice, ...]
 class Piece(NamedTuple):
     """A block's share of a result. `place` says where it goes along axes that it does not fill."""
 
-    values: np.ndarray
+    values: Array
     place: Mapping[int, slice] = {}
 
 
-def one_pass(array: Any, job: Callable[[np.ndarray, Cuts], Iterable[Piece]]) -> list[np.ndarray]:
+def one_pass(array: Any, job: Callable[[Array, Cuts], Iterable[Piece]]) -> list[np.ndarray]:
     """The results of which ``job(block, cuts)`` gives a piece each.
 
-    Pieces are added in a fixed order, so a block that is done again changes nothing.
+    Each job runs on its block's device, and only its pieces go to the host. They are added in a
+    fixed order, so a block that is done again changes nothing.
     """
     from dask.delayed import delayed
 
@@ -32,7 +35,7 @@ def one_pass(array: Any, job: Callable[[np.ndarray, Cuts], Iterable[Piece]]) -> 
     return list(cells.sum(dtype=object, keepdims=True, split_every=4).compute().item().results())
 
 
-def _run(block: np.ndarray, task: Callable[..., "_Sums"], block_id: Any = None) -> np.ndarray:
+def _run(block: Array, task: Callable[..., "_Sums"], block_id: Any = None) -> np.ndarray:
     return np.full((1,) * block.ndim, task(block, block_id), object)
 
 
@@ -43,11 +46,11 @@ class _Sums:
         self.pieces = pieces
 
     @classmethod
-    def of(cls, job: Any, edges: list[list[int]], block: np.ndarray, place: Any) -> "_Sums":
+    def of(cls, job: Any, edges: list[list[int]], block: Array, place: Any) -> "_Sums":
         cuts = tuple(slice(*each[k : k + 2]) for each, k in zip(edges, place, strict=True))
         pieces = {}
-        with np.errstate(all="ignore"):
-            for number, (values, along) in enumerate(job(block, cuts)):
+        with backend_of(block).precision(block):
+            for number, (values, along) in enumerate(hosted(tuple(job(block, cuts)))):
                 corner = (along[axis].start if axis in along else 0 for axis in range(values.ndim))
                 pieces[number, tuple(corner)] = values
         return cls(pieces)

@@ -1,21 +1,34 @@
 """Dask arrays and arrays on disk, as blocks of a size that suits a pass."""
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
-from polyad.backend import Array, ArrayLike, Placement, backend_of, current_placement
+from polyad.backend import (
+    Array,
+    ArrayLike,
+    Placement,
+    backend_of,
+    current_placement,
+    is_array,
+    known,
+    namespace,
+    read,
+)
 from polyad.data import Data
 from polyad.data.blocks import Blocks
 from polyad.data.chunked import Chunked, WeightedChunks
 from polyad.data.passes import Cuts, Piece, one_pass
-from polyad.inputs.arrays import as_floating
+from polyad.inputs.arrays import as_floating, is_elsewhere
 from polyad.inputs.dense import ALL_MISSING, as_boolean
 from polyad.inputs.layout import INFINITE, Shape, is_safe
 from polyad.inputs.on_disk import OnDisk
+from polyad.inputs.sparse import is_sparse
 from polyad.inputs.tensor import Scaling, Tensor
+from polyad.kernels.arrays import send
 from polyad.kernels.norm import squared_norm
 from polyad.system import extras
 
@@ -39,9 +52,9 @@ def as_dask(x: ArrayLike, own: Shape | None = None) -> ArrayLike:
     if isinstance(x, da.Array):
         if np.isnan(x.shape).any():
             raise ValueError("The shape of x is not known. Call x.compute_chunk_sizes() first.")
-        if not isinstance(x._meta, np.ndarray):
+        if is_sparse(x._meta) or not (is_array(x._meta) and hasattr(x._meta, "__array_function__")):
             kind = type(x._meta).__name__
-            raise TypeError(f"The chunks of x are {kind}. Make them NumPy arrays.")
+            raise TypeError(f"The chunks of x are {kind}. Make them NumPy or CuPy arrays.")
         filled = tuple(tuple(filter(None, sizes)) for sizes in x.chunks)
         return x.rechunk(filled, method="tasks")  # filtering leaves empty chunks
     stored = OnDisk(x)
@@ -51,8 +64,9 @@ def as_dask(x: ArrayLike, own: Shape | None = None) -> ArrayLike:
 
 @contextmanager
 def opened_chunks(x: ArrayLike, mask: ArrayLike, beside: Array | None) -> Iterator[Tensor]:
-    """`x` as data. Blocks are NumPy's, so the fit is too, and only its result goes elsewhere."""
+    """`x` as data. Passes run where the blocks live, and the rest of the fit in NumPy."""
     data, scale = _as_data(x := as_dask(x), mask)
+    beside = beside if isinstance(x._meta, np.ndarray) else x._meta
     destination = current_placement() if beside is None else Placement.of(beside)
     with backend_of(data.like).precision(data.like):
         yield Tensor(data, Scaling(scale, None, (), destination), None, chunks=x.chunks)
@@ -60,28 +74,28 @@ def opened_chunks(x: ArrayLike, mask: ArrayLike, beside: Array | None) -> Iterat
 
 def _as_data(x: ArrayLike, mask: ArrayLike) -> tuple[Data, np.ndarray | None]:
     """The kind of data for a Dask array, after one pass, and what it was divided by."""
-    dtype = as_floating(np.empty(0, x.dtype), "x").dtype
-    x = x.map_blocks(as_floating, "x", meta=np.empty((0,) * x.ndim, dtype))
+    x = x.map_blocks(_where_it_lives, as_floating, "x", meta=as_floating(x._meta, "x"))
     if mask is not None:
-        x = x.map_blocks(_hide, _like(mask, x), meta=x._meta)
+        x = _mapped(x, _hide, _like(mask, x))
     room = _room(x)
     chunks, lead = _block_shape(x.shape, x.chunksize, room // _SHARE)
-    if chunks != x.chunksize:
+    if chunks != x.chunksize and isinstance(x._meta, np.ndarray):  # or it could join two devices
         x = x.rechunk(chunks, method="tasks")
     (squares, *observed), scale = one_pass(x, _survey), None
     if not (count := observed[0].sum()):
         raise ValueError(ALL_MISSING)
     if not is_safe(squares):
-        peak = abs(x.map_blocks(_filled, meta=x._meta)).max().compute()
+        meta = np.empty((0,) * x.ndim, squares.dtype)
+        peak = x.map_blocks(_where_it_lives, _peak, chunks=(1,) * x.ndim, meta=meta).max().compute()
         scale = np.array([peak or 1], squares.dtype)
         if np.isinf(scale):
             raise ValueError(INFINITE)
-        x = x / scale[0]
+        x = _mapped(x, operator.truediv, scale[0])
         squares = one_pass(x, _survey)[0]
     axes = tuple(range(x.ndim))
     if count == x.size:
         return Chunked(Blocks(x, lead, room), axes, squares), scale
-    target = Chunked(Blocks(x.map_blocks(_filled, meta=x._meta), lead, room), axes, squares)
+    target = Chunked(Blocks(_mapped(x, _filled), lead, room), axes, squares)
     holed = Blocks(x, lead, room, tuple(counts.astype(squares.dtype) for counts in observed))
     weights = Chunked(holed, axes, np.full_like(squares, count))
     return WeightedChunks(target, weights, squares * float(x.size / count), squares), scale
@@ -111,27 +125,44 @@ def _block_shape(shape: Shape, own: Shape, cells: int) -> tuple[Shape, int]:
 
 def _like(mask: ArrayLike, x: ArrayLike) -> ArrayLike:
     da = extras.need("dask.array", "dask")
-    mask = as_dask(mask) if is_chunked(mask) else da.from_array(np.asarray(mask), name=False)
+    if not is_chunked(mask):
+        mask = da.from_array(read(mask) if is_array(mask) else np.asarray(mask), name=False)
+    mask = as_dask(mask)
     sizes = zip(mask.shape, x.shape, strict=True)
     if mask.ndim != x.ndim or any(own not in (1, size) for own, size in sizes):
         raise ValueError(f"mask has shape {mask.shape}, but x has shape {x.shape}.")
     return da.broadcast_to(mask, x.shape).rechunk(x.chunks, method="tasks")
 
 
-def _hide(block: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    return np.where(as_boolean(mask), block, np.nan)
+def _mapped(x: ArrayLike, function: Callable[..., Array], *more: object) -> ArrayLike:
+    return x.map_blocks(_where_it_lives, function, *more, meta=x._meta)
 
 
-def _filled(block: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(block), 0, block)
+def _where_it_lives(block: Array, function: Callable[..., Array], *more: object) -> Array:
+    with backend_of(block).precision(block):
+        return function(block, *more)
 
 
-def _survey(block: np.ndarray, cuts: Cuts) -> list[Piece]:
+def _hide(block: Array, mask: Array) -> Array:
+    mask = send(read(mask), block) if is_elsewhere(mask, block) else mask
+    return namespace(block).where(as_boolean(mask), block, np.nan)
+
+
+def _filled(block: Array) -> Array:
+    xp = namespace(block)
+    return xp.where(xp.isnan(block), 0, block)
+
+
+def _peak(block: Array) -> np.ndarray:
+    return np.asarray(read(abs(_filled(block)).max(keepdims=True)))
+
+
+def _survey(block: Array, cuts: Cuts) -> list[Piece]:
     """The squared norm, and for each mode how many cells of each slice are observed."""
-    squares, axes = squared_norm(block[None]), range(block.ndim)
+    xp, squares, axes = namespace(block), squared_norm(block[None]), range(block.ndim)
     counts = [np.full(size, block.size // size) for size in block.shape]
-    if np.isnan(squares):
-        seen, squares = ~np.isnan(block), squared_norm(_filled(block)[None])
+    if known(xp.isnan(squares[0])):
+        seen, squares = ~xp.isnan(block), squared_norm(_filled(block)[None])
         counts = [seen.sum(tuple(a for a in axes if a != axis)) for axis in axes]
     by_slice = (Piece(each, {0: cut}) for each, cut in zip(counts, cuts, strict=True))
     return [Piece(squares), *by_slice]
