@@ -55,6 +55,7 @@ nav:
       - Command line: command-line.md
       - scikit-learn: scikit-learn.md
       - Backends and GPUs: backends.md
+      - Several devices: several-devices.md
       - Gradients: gradients.md
       - Neural networks: networks.md
       - Algebra: algebra.md
