@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, backend_of, compiled, costs_of, is_traced, known, namespace, read
+from polyad.backend import (
+    Array,
+    backend_of,
+    compiled,
+    costs_of,
+    is_split,
+    is_traced,
+    known,
+    namespace,
+    read,
+)
 from polyad.data.complete import Complete
 from polyad.data.equations import Equations
 from polyad.data.questions import Data, Model, Rows, Slots, without
@@ -181,7 +191,7 @@ class WeightedDense(Weighted):
     def noting_repeats(self) -> "WeightedDense":
         """The same, with its `distinct` weights, as where all samples lack the same cells."""
         weights = self.weights
-        for axis in () if is_traced(weights) else np.flatnonzero(read(_ends_agree(weights))):
+        for axis in () if is_traced(weights) or is_split(weights) else np.flatnonzero(read(_ends_agree(weights))):
             first, is_constant = _first_slice(weights, int(axis) + 1)
             weights = first if known(is_constant) else weights
         if weights.shape == self.weights.shape:
@@ -227,7 +237,7 @@ def filled(data: Data, core: Array | None, rows: Rows) -> Dense:
     values = 1 - weights
     values *= whole.model_values(core, rows)
     values += whole.values
-    return Dense(values, data.axes, squared_norm(values))
+    return type(whole)(values, data.axes, squared_norm(values))
 
 
 @compiled
