@@ -118,6 +118,20 @@ def _cond(condition: Array, if_true: Callable[[], Any], if_false: Callable[[], A
     return _opened(jax.lax.cond(condition, lambda: _sealed(if_true()), lambda: _sealed(if_false())))
 
 
+@jax.custom_batching.custom_vmap
+def _for_any(condition: Array) -> Array:
+    """Under `vmap`, one condition for the batch. With one for each, both alternatives would run."""
+    return condition
+
+
+_for_any.def_vmap(lambda size, is_batched, conditions: (_for_any(conditions.any()), False))
+
+
+def _rarely(condition: Array, rare: Callable[[], Any], usual: Any, adapted: Any) -> Any:
+    shapes = (usual := jax.jit(usual)).eval_shape()  # and so it is traced only once
+    return jax.lax.cond(_for_any(condition), lambda: adapted(rare(), shapes), usual)
+
+
 def _while_loop(test: Callable[[Any], Array], body: Callable[[Any], Any], state: Any) -> Any:
     return _opened(
         jax.lax.while_loop(
@@ -194,6 +208,7 @@ BACKEND = Backend(
         cond=_cond,
         while_loop=_while_loop,
         is_traced=_is_traced,
+        rarely=_rarely,
         eagerly=jax.ensure_compile_time_eval,
     ),
     autodiff=Autodiff(

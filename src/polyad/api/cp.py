@@ -17,6 +17,7 @@ from polyad.inputs.opening import opened
 from polyad.inputs.options import Options
 from polyad.inputs.problem import for_ranks, posed
 from polyad.inputs.tensor import Scaling, Tensor
+from polyad.inputs.traced import with_traced_holes
 from polyad.kernels.arrays import precision
 from polyad.losses.loss import Loss
 from polyad.models.cp import CP
@@ -34,6 +35,7 @@ _STREAMED_ROUNDING = 100  # in units of ε: gains that are not worth a pass over
 
 
 @untraced
+@with_traced_holes
 def cp(
     x: ArrayLike,
     rank: int,
@@ -44,6 +46,7 @@ def cp(
     constraints: Asked = None,
     fixed: Mode | Iterable[Mode] = (),
     loss: str | Loss = "gaussian",
+    regularize: bool = True,
     init: object = "auto",
     starts: int | str = "auto",
     batch_dims: int = 0,
@@ -59,7 +62,7 @@ def cp(
     x
         A real or complex tensor with two or more modes. An array of PyTorch, JAX or CuPy is
         decomposed where it lives; anything else goes to the backend that is set. A sparse array
-        is never made dense, and a Dask, Zarr, HDF5 or large memory-mapped array is read in blocks.
+        with absent zeros is never made dense, and a Dask, Zarr, HDF5 or large memory-mapped array is read in blocks.
     rank
         The number of components.
     mask
@@ -79,6 +82,9 @@ def cp(
         ``"gaussian"`` is least squares. ``"poisson"`` is for counts: the model is their rates, with
         nonnegative factors. ``"bernoulli"`` is for zeros and ones: the model is their log-odds.
         Or give your own `Loss`.
+    regularize
+        Whether a fit whose values in missing cells diverge, or are not determined, gets a light
+        ridge. ``info.ridge`` says if it did. Every other fit is exact least squares either way.
     init
         ``"auto"`` compresses the data where that pays, searches from algebraic and random
         starts, and polishes the best. ``"random"``, ``"svd"`` or a ``(weights, factors)`` model
@@ -89,7 +95,8 @@ def cp(
         How many leading axes of `x` index separate tensors, each to get a model of its own.
     tol
         Stop when less than this share of the squared error is left to gain (default 1e-8; 1e-6
-        for other losses; 2e-6 for chunked data). With 0, run exactly `max_iter` sweeps.
+        for other losses; 2e-6 for chunked data; more where a high rank only compresses the data, or
+        fits its noise). With 0, run exactly `max_iter` sweeps.
     max_iter
         The most iterations to run (default 1000).
     seed

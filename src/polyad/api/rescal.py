@@ -8,6 +8,7 @@ from polyad.inputs.opening import opened
 from polyad.inputs.options import Options
 from polyad.inputs.problem import posed
 from polyad.inputs.tensor import Scaling, Tensor
+from polyad.inputs.traced import with_traced_holes
 from polyad.kernels.arrays import at_most
 from polyad.models.given import of_kind
 from polyad.models.info import described, warn_unless_converged
@@ -18,6 +19,7 @@ from polyad.system.checks import Seed, real_number, whole_number
 _CRUSHING = 10  # times the data's size: a ridge that already leaves nothing, and cannot overflow
 
 
+@with_traced_holes
 def rescal(
     x: ArrayLike,
     rank: int,

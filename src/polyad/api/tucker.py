@@ -17,6 +17,7 @@ from polyad.inputs.opening import opened
 from polyad.inputs.options import Options
 from polyad.inputs.problem import Job, for_ranks, posed, refuse_scale
 from polyad.inputs.tensor import Scaling, Tensor, needs_dense
+from polyad.inputs.traced import with_traced_holes
 from polyad.kernels.arrays import precision
 from polyad.losses.loss import Loss
 from polyad.models.info import described, warn_unless_converged
@@ -93,6 +94,7 @@ def hosvd(
 
 
 @untraced
+@with_traced_holes
 def tucker(
     x: ArrayLike,
     ranks: Ranks = None,
@@ -104,6 +106,7 @@ def tucker(
     constraints: Asked = None,
     fixed: Mode | Iterable[Mode] = (),
     loss: str | Loss = "gaussian",
+    regularize: bool = True,
     init: object = "auto",
     starts: int | str = "auto",
     batch_dims: int = 0,
@@ -134,7 +137,7 @@ def tucker(
         constraint, 1e-6 for missing cells, weights or a loss). With 0, run `max_iter` sweeps.
     max_iter
         The most sweeps to run (default 1000).
-    mask, cell_weights, absent, fixed, loss, starts, batch_dims, seed, progress
+    mask, cell_weights, absent, fixed, loss, regularize, starts, batch_dims, seed, progress
         As for `cp`.
 
     Returns

@@ -28,6 +28,8 @@ class Compiler:
     """How a tracing library compiles pure functions and their control flow.
 
     The first three must trace the arrays within nested tuples, and pass all else along as it is.
+    ``rarely(condition, rare, usual, adapted)`` is `cond` for a rare alternative that is right in
+    either case, and that ``adapted(result, shapes)`` gives the usual one's shapes.
     """
 
     jit: Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -35,6 +37,7 @@ class Compiler:
     while_loop: Callable[[Callable[[Any], Array], Callable[[Any], Any], Any], Any]
     is_traced: Callable[[Array], bool]
     eagerly: Callable[[], AbstractContextManager[object]] = nullcontext
+    rarely: Callable[..., Any] = lambda condition, rare, usual, adapted: rare()
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ def _stage(run: Run, doing: str) -> None:
 def _facts(result: Any, model: Any) -> dict[str, Any]:
     sizes = ("shape", "rank", "ranks", "n_parameters", "compression_ratio")
     outcome = ["relative_error", "explained_variance", "iterations", "converged", "status"]
-    outcome += ["deviance"] if model.info.deviance is not None else []
+    outcome += [name for name in ("deviance", "ridge") if getattr(model.info, name) is not None]
     facts = {"model": type(model).__name__, "modes": model.names}
     facts |= {name: getattr(model, name) for name in sizes if hasattr(model, name)}
     facts |= {name: getattr(model.info, name) for name in outcome}

@@ -1,5 +1,6 @@
 """Tensors whose cells are all in one array, kept in the order that they have in memory."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -187,6 +188,22 @@ class WeightedDense(Weighted):
             return self.target.with_values(block.model * block.of(self.weights)).projection(cut)
 
         return lambda core: total(map(part, self.target.blocks(core, bases)))
+
+    def overshoot(self, core: Array | None, rows: Rows) -> Array:
+        xp, cells = namespace(self.like), tuple(range(1, self.like.ndim))
+
+        def peaks(block: Block) -> Array:
+            weights = xp.abs(block.of(self.weights))
+            values = xp.abs(block.of(self.like)) / (weights + precision(weights).tiny)
+            return xp.stack([xp.max(each, axis=cells) for each in (xp.abs(block.model), values)])
+
+        found = functools.reduce(xp.maximum, map(peaks, self.target.blocks(core, rows)))
+        return found[0, :] / (found[1, :] + precision(found).tiny)
+
+    def observed_share(self) -> Array:
+        xp, weights = namespace(self.like), self.weighting().like
+        count = xp.count_nonzero(weights, axis=tuple(range(1, weights.ndim)))
+        return xp.astype(count, self.squared_norm.dtype) / float(math.prod(weights.shape[1:]))
 
     def noting_repeats(self) -> "WeightedDense":
         """The same, with its `distinct` weights, as where all samples lack the same cells."""

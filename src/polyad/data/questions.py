@@ -177,6 +177,18 @@ class Data:
         """How many times the data a model is, if it can grow where no cell is observed, else 0."""
         return 0.0
 
+    def overshoot(self, core: Array | None, rows: Rows) -> Array:
+        """How many times the data's largest size a model's is, or 0 if that is dear to find."""
+        return 0 * self.squared_norm
+
+    def observed_share(self) -> Array:
+        """The share of each tensor's cells that have any weight."""
+        return self.mean_weight()
+
+    def densest(self) -> "Data":
+        """The same data in one array, if it is held so densely that passes would be quicker."""
+        return self
+
     def unweighted(self) -> Self:
         """The same observed cells, each with weight 1."""
         return self

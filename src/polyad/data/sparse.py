@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from polyad.backend import Array, backend_of, map_arrays, namespace
 from polyad.data.complete import Complete
-from polyad.data.dense import Dense
+from polyad.data.dense import Dense, WeightedDense
 from polyad.data.equations import Equations
 from polyad.data.questions import Data, Rows
 from polyad.data.weighted import Weighted
@@ -17,6 +17,8 @@ from polyad.kernels.pairs import Pairs
 
 _NANOSECONDS = 0.3  # for each cell, mode and column of a pass, as measured on a CPU
 _INDEX_COLUMNS = 8  # what reading a cell's indices costs, in columns
+# From this share observed one array is quicker. In very many cells it must also be hardly larger.
+_DENSE_ENOUGH, _DENSE_IF_MANY, _MANY_CELLS = 0.04, 0.25, 2**26
 _SMALL_PROJECTION = 2**22  # cells; up to this, or 8 for each that is held, it beats going by entry
 
 
@@ -155,6 +157,13 @@ class WeightedSparse(Weighted):
             return self.with_values(seen).projection(bases)
 
         return apply
+
+    def densest(self) -> Data:
+        cells = math.prod(self.shape)
+        if self.held_cells < cells * (_DENSE_ENOUGH if cells <= _MANY_CELLS else _DENSE_IF_MANY):
+            return self
+        parts = (Dense.of(each, each.projection([None] * len(self.shape))) for each in self[:2])
+        return WeightedDense(*parts, *self[2:]).noting_repeats()
 
     def _difference(self, core: Array | None, rows: Rows) -> Array:
         """Cell weights are refused with sparse data, so those of a user's cells are all 1."""

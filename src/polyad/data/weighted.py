@@ -14,6 +14,8 @@ from polyad.kernels.norm import inner, squared_norm
 from polyad.kernels.pairs import Pairs
 from polyad.kernels.products import MOST_PARTS
 
+LOPSIDED = 8  # times the next longest mode: one that is best kept at an end in memory
+
 
 class _Fields(NamedTuple):
     target: Complete
@@ -105,6 +107,8 @@ class Weighted(_Fields, Data):
 
     def _most_columns(self, shape: Sequence[int]) -> int:
         """How many pairs a pass over a mask may carry, for products smaller than the tensor."""
-        partial = math.prod(shape) // max(shape)
-        share = self.like.shape[0] * self.held_cells * sorted(shape)[-2] // (3 * math.prod(shape))
-        return int(max(share, costs_of(self.like).piece // partial))
+        *_, second, longest = sorted(shape)
+        # A pass for the longest mode contracts the second, or else all the others at once.
+        contracted = longest if longest >= LOPSIDED * second else second
+        share = self.like.shape[0] * self.held_cells * contracted // (3 * math.prod(shape))
+        return int(max(share, costs_of(self.like).piece * longest // math.prod(shape)))

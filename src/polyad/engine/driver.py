@@ -1,7 +1,6 @@
 """The driver, which takes any problem through its stages: reduce, start, search, repair, polish."""
 
 import copy
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,13 +9,14 @@ import numpy as np
 
 from polyad.backend import Array, compiled, first_array, is_traced, namespace
 from polyad.data.hosvd import expanded
-from polyad.engine import multiplicative, placing
+from polyad.engine import easing, multiplicative, placing
 from polyad.engine.batch import Blocks, for_each_start, side_by_side, take_starts
 from polyad.engine.loop import Settings
 from polyad.engine.outcome import Endpoints, Fit, Race
 from polyad.engine.problem import Plan, Problem, StandIn
 from polyad.engine.race import race
 from polyad.engine.refresh import polished
+from polyad.engine.regularization import regularized
 from polyad.losses.likelihood import without_spikes
 
 _START_TOL, _START_SWEEPS = 1e-3, 12  # of a least-squares fit that only starts one under a loss
@@ -31,11 +31,17 @@ _SAME_SOLUTION = 1e-5  # the share by which the errors of starts in one optimum 
 
 def fit(problem: Problem, plan: Plan) -> Fit:
     """The best model that can be found quickly, or that the start which was asked for leads to."""
-    family = problem.family
-    if small := placing.on_the_host(problem, plan):
-        with np.errstate(all="ignore"):
+    if not (problem.likelihood or problem.coupled):
+        problem = problem._replace(data=problem.data.densest())
+    with np.errstate(all="ignore"):  # any stage may run on the host
+        if small := placing.on_the_host(problem, plan):
             found = fit(*small)
-        return found._replace(blocks=placing.returned(found.blocks, problem.data))
+            return found._replace(blocks=placing.returned(found.blocks, problem.data))
+        return regularized(problem, _exact_fit(problem, plan), plan)
+
+
+def _exact_fit(problem: Problem, plan: Plan) -> Fit:
+    family = problem.family
     if not plan.names("auto"):
         first = None if plan.names("random") else family.named_start(problem, plan)
         starts = _with_random(problem, first, plan.starts or 1, plan)
@@ -44,17 +50,15 @@ def fit(problem: Problem, plan: Plan) -> Fit:
     plan = plan._replace(settings=plan.settings.changed(automatic=automatic))
     if problem.likelihood:
         return descend(problem, _starts_for_loss(problem, plan), plan.settings).winners()
-    unused = functools.partial(_rewound, plan, plan.rng.bit_generator.state)
+    unused = plan.rng.bit_generator.state
     stand_in = family.reduce(problem, plan)
-    if (eased := family.eased(stand_in, plan)) is not plan:
+    if (eased := easing.eased(stand_in, plan)) is not plan:
         rule = eased.settings.rule._replace(eps=stand_in.settings.rule.eps)
         stand_in, plan = stand_in._replace(settings=eased.settings._replace(rule=rule)), eased
-    with np.errstate(all="ignore"):  # it may be on the host
-        searched = _search(stand_in, plan)
+    searched = _search(stand_in, plan)
     if stand_in.problem is problem and stand_in.settings == plan.settings:
         return searched.winners()
-    with np.errstate(all="ignore"):
-        return _polish(problem, stand_in, searched, unused())
+    return _polish(problem, stand_in, searched, _rewound(plan, unused))
 
 
 def descend(problem: Problem, starts: Blocks, settings: Settings) -> Race:
@@ -66,7 +70,7 @@ def descend(problem: Problem, starts: Blocks, settings: Settings) -> Race:
 
 def search(problem: Problem, starts: Blocks, settings: Settings) -> Race:
     """Race prepared starts, with the family's remedies for its local optima before and after."""
-    raced = race(*problem.family.lead_in(problem, starts, settings), settings)
+    raced = race(*problem.family.lead_in(problem, starts, settings))
     return problem.family.repair(problem, starts, raced, settings)
 
 
@@ -90,8 +94,11 @@ def _search(stand_in: StandIn, plan: Plan) -> Race:
     first = placing.returned(first, problem.data)
     if bound is not None:
         trial = race(problem, prepared(problem, first), settings.changed(_TRIAL_SWEEPS))
-        if not (plan.starts or is_traced(bound) or np.any(trial.errors > _NEAR_BOUND * bound)):
-            return race(problem, trial.blocks, settings) if settings.rule.tol != plan.settings.rule.tol else trial
+        rows = trial.best()
+        if not (plan.starts or is_traced(bound) or np.any(trial.errors[rows] > _NEAR_BOUND * bound)):
+            if stand_in.is_compressed and settings.rule.tol == plan.settings.rule.tol:
+                return trial
+            return race(problem, take_starts(trial.blocks, rows), settings)
         first = trial.blocks
         settings = settings.changed(tol=max(settings.rule.tol, _COMPRESSED_TOL))
     return search(problem, _with_random(problem, first, count, plan), settings)
@@ -103,7 +110,7 @@ def _starts_for_loss(problem: Problem, plan: Plan) -> Blocks:
     loss, data = problem.likelihood.loss, problem.data
     count = None if any(mode.solver.by_prox for mode in problem.modes) else 1  # it may have traps
     settings = plan.settings.changed(_START_SWEEPS, tol=_START_TOL)
-    rough = plan._replace(starts=count, settings=settings)
+    rough = plan._replace(starts=count, settings=settings, regularize=False)
     pilots = [without_spikes(data), data][: plan.starts] if loss.resists_spikes else [data]
     fits = [fit(problem._replace(data=each, likelihood=None), rough).blocks for each in pilots]
     first = side_by_side(fits, data.squared_norm.shape[0])
@@ -140,7 +147,7 @@ def _polish(problem: Problem, stand_in: StandIn, searched: Race, plan: Plan) -> 
         blocks = take_starts(searched.blocks, rows)
         blocks = expanded(blocks, stand_in.bases) if stand_in.bases else blocks
         raced = polished(problem, blocks, settings, searched.diverging()[rows])
-        if stand_in.problem.data.is_complete and not problem.data.is_complete:  # filling may mislead
+        if stand_in.is_filled:  # the filling may have hidden a component
             raced = problem.family.repair(problem, raced.blocks, raced, settings)
         return raced.winners()
 

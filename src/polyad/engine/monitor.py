@@ -89,6 +89,8 @@ class Rule(NamedTuple):
         Whether it matters where the other starts end, even once one fits exactly.
     momentum
         Whether gains rise and fall, and may pause on a path that goes on for ever.
+    may_ease
+        Whether `tol` is the default, and so may be loosened where more digits would mean nothing.
     compressing
         Whether any of many optima will do, since the data has more structure than the model.
     """
@@ -100,6 +102,7 @@ class Rule(NamedTuple):
     automatic: bool = False
     surveying: bool = False
     momentum: bool = False
+    may_ease: bool = False
     compressing: bool = False
 
     def resolution(self, cancellation: Array) -> Array:

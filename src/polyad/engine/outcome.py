@@ -28,6 +28,8 @@ class Outcome(NamedTuple):
     """How far rounding may have put those errors out."""
     start_errors: Array
     """``(tensors, starts)``"""
+    ridge: Array | None = None
+    """That of each tensor, as a share of its mean weight, if any was undetermined without one."""
 
     @classmethod
     def direct(cls, error: Array) -> "Outcome":

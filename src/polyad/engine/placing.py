@@ -26,7 +26,8 @@ from polyad.backend.moving import arrays_in
 from polyad.data import Data
 from polyad.data.compressed import Compressed
 from polyad.data.hosvd import Projection
-from polyad.data.recompression import Filling, filling, widths_around
+from polyad.data.imputation import Filling, filling
+from polyad.data.recompression import widths_around
 from polyad.engine.loop import Settings
 from polyad.engine.problem import Plan, Problem, StandIn
 from polyad.kernels.arrays import precision
@@ -64,7 +65,7 @@ def returned(tree: T, data: Data) -> T:
 
 
 def stand_in_for(
-    problem: Problem, settings: Settings, small: Projection, stretch: float | None = None
+    problem: Problem, settings: Settings, small: Projection, stretch: Array = None
 ) -> StandIn:
     """The cheapest problem that `small` offers whose solution is near that of `problem`.
 
@@ -86,9 +87,9 @@ def stand_in_for(
         ridge = None if problem.ridge is None else problem.ridge * stretch
         problem = problem._replace(scales=scales, ridge=ridge)
     if problem.is_free:
-        return StandIn(problem._replace(data=small.core), settings, small, small.bases)
+        return StandIn(problem._replace(data=small.core), settings, small, small.bases, is_filled=bool(stretch))
     full_size = Compressed(tuple(small), small.core.axes, small.core.squared_norm)
-    return StandIn(problem._replace(data=full_size), settings, small, is_compressed=True)
+    return StandIn(problem._replace(data=full_size), settings, small, (), True, bool(stretch))
 
 
 def placed(stand_in: StandIn) -> StandIn:

@@ -20,7 +20,7 @@ from polyad.losses.loss import BuiltIn
 Systems = Iterator[Any]
 """What blocks are updated from: `Equations`, or whatever a family's own update takes."""
 Starts = tuple[Blocks, Array | None]
-Entry = tuple["Problem", Blocks]
+Entry = tuple["Problem", Blocks, Settings]
 
 
 class Problem(NamedTuple):
@@ -86,8 +86,6 @@ class Plan(NamedTuple):
         How many to run, or None to let the cost decide.
     shared
         The data's compression for a rank at least as high, if several fits share one.
-    chooses_tol
-        Whether the user left `tol` at its default.
     regularize
         Whether a fit that invents the values of missing cells may be given a ridge.
     """
@@ -99,7 +97,6 @@ class Plan(NamedTuple):
     rng: np.random.Generator
     settings: Settings
     shared: Projection | None = None
-    chooses_tol: bool = False
     regularize: bool = False
 
     def names(self, *starts: str) -> bool:
@@ -134,6 +131,8 @@ class StandIn(NamedTuple):
     bases: Bases = ()
     is_compressed: bool = False
     """Whether it is a compression whose factors are full-size."""
+    is_filled: bool = False
+    """Whether it is a compression of data whose holes were filled."""
 
 
 @dataclass(frozen=True)
@@ -236,10 +235,6 @@ class Family:
         """What to search on."""
         return StandIn(problem, plan.settings)
 
-    def eased(self, stand_in: StandIn, plan: Plan) -> Plan:
-        """`plan`, with less effort if the data shows that more would be wasted."""
-        return plan
-
     def count_starts(self, stand_in: StandIn) -> int:
         """How many starts are worth their cost."""
         return 1
@@ -249,9 +244,9 @@ class Family:
         return self.named_start(stand_in.problem, plan), None
 
     def lead_in(self, problem: Problem, starts: Blocks, settings: Settings) -> Entry:
-        """The problem and the starts on which to race, so as to avoid known traps."""
-        return problem, starts
+        """The problem, starts and settings of a first race that avoids known traps."""
+        return problem, starts, settings
 
     def repair(self, problem: Problem, starts: Blocks, raced: Race, settings: Settings) -> Race:
-        """`raced`, or a better race if it shows signs of a trap."""
+        """`raced`, or a better race if it shows signs of a trap. This ends what `lead_in` cut."""
         return raced

@@ -30,11 +30,11 @@ def race(
     return finished(problem, blocks, run, stage.rule)
 
 
-def finished(problem: Problem, blocks: Blocks, run: Run, rule: Rule) -> Race:
-    """The race that ended in `blocks`. The problem has a row for each of them, or one for all."""
+def finished(problem: Problem, blocks: Blocks, run: Run, rule: Rule, is_predicted: bool = False) -> Race:
+    """The race that ended in `blocks`. Errors that a stand-in has predicted are measured."""
     monitor = run.monitor
     if problem.likelihood is None:
-        errors = read(_measured(problem, blocks, monitor.error, monitor.cancellation))
+        errors = read(_measured(problem, blocks, monitor.error * (not is_predicted), monitor.cancellation))
         return Race(blocks, errors, run, rule)
     if (least := problem.likelihood.loss.separation) and not problem.is_penalised:
         separated = monitor.error * read(problem.likelihood.squared_norm) < least

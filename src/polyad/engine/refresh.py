@@ -5,11 +5,14 @@ where the data's own gradient vanishes, so the optimum is the same as that of ex
 """
 
 
+import math
+
 import numpy as np
 
 from polyad.backend import HOST, Array, costs_of, hosted
 from polyad.data.hosvd import expanded
-from polyad.data.recompression import Filling, around, filling, within
+from polyad.data.imputation import Filling, filling
+from polyad.data.recompression import around, within
 from polyad.engine import placing
 from polyad.engine.batch import Blocks
 from polyad.engine.convergence import judged
@@ -20,8 +23,9 @@ from polyad.engine.problem import Problem
 from polyad.engine.race import finished, race
 from polyad.kernels.arrays import precision
 
-_FIRST_SWEEPS = 4
-_MOST_ROUNDS = 40  # after which the family's own methods take over
+_FIRST_SWEEPS, _ROUND_ITERATIONS = 4, 60
+_DIVERGING_GAIN = 1e-3  # of the error
+_FEW_ROUNDS, _MOST_ROUNDS = 6, 40  # after which the family's own methods take over
 _ROUND_TOL = 1e-2  # of the last round's gain: what a round may leave to the next
 _SLOW_PASS = 1e6  # nanoseconds, below which a sweep costs no more than its calls
 
@@ -39,7 +43,7 @@ def polished(problem: Problem, start: Blocks, settings: Settings, diverging: Arr
         blocks = first.blocks
     blocks, run = _rounds(problem, blocks, run, settings, how)
     if _is_over(run, settings):
-        return finished(problem, blocks, run, settings.rule)
+        return finished(problem, blocks, run, settings.rule, is_predicted=True)
     return race(problem, blocks, settings, run.monitor.growing, run)
 
 
@@ -54,7 +58,7 @@ def _filling(problem: Problem) -> Filling | None:
         return None
     if costs_of(data.squared_norm) == HOST:
         is_quick = problem.is_free and data.is_complete and precision(data.like).is_double
-        if is_quick or data.nanoseconds(family.columns) < _SLOW_PASS:
+        if is_quick or (data.is_complete and data.nanoseconds(family.columns) < _SLOW_PASS):
             return None
     return filling(data, family.multilinear_ranks(data.shape))
 
@@ -64,15 +68,15 @@ def _rounds(
 ) -> tuple[Blocks, Run]:
     """Rounds until the run is over, or they make the fit worse."""
     data, family, rule = problem.data, problem.family, settings.rule
-    kept, bound, tol = blocks, math.inf, _ROUND_TOL**3
-    for _ in range(_MOST_ROUNDS):
+    kept, bound, tol = blocks, math.inf, max(_ROUND_TOL**3, rule.tol)
+    for _ in range(_FEW_ROUNDS if data.is_complete and costs_of(data.squared_norm) == HOST else _MOST_ROUNDS):
         parts = family.parts(family.model(blocks))
         (small, error), here = hosted((around(data, *parts, how.stretch), blocks))
         if error[0] > bound and not problem.is_penalised:
             return kept, run  # the holes are not as even as they seemed
-        local, own, _, bases, _ = placing.stand_in_for(problem, settings, small, how.stretch)
+        local, own, _, bases, *_ = placing.stand_in_for(problem, settings, small, how.stretch)
         start = within(placing.returned(here, local.data), bases)
-        found = race(local, start, own.changed(tol=max(rule.tol, tol)), run.monitor.growing)
+        found = race(local, start, own.changed(_ROUND_ITERATIONS, tol=max(_ROUND_TOL * rule.tol, tol)), run.monitor.growing)
         kept, blocks = blocks, placing.returned(expanded(found.blocks, bases), data)
         gain = np.nansum(np.concat(found.run.trace, axis=2)[1], axis=1)
         after = found.errors if problem.is_penalised else np.maximum(error - gain, 0)
@@ -88,11 +92,11 @@ def _rounds(
 
 
 def _noting(run: Run, report: Report, diverging: Array, rule: Rule) -> Run:
-    """The run after a round. It diverges once two rounds in turn have."""
+    """The run after a round. It is over once a diverging model gains little."""
     dtype = run.monitor.error.dtype
     report = Report(*(column.astype(dtype) for column in report))
     monitor = judged(run.monitor, report, rule)
-    is_diverging = diverging & (run.monitor.growing | ~monitor.has(Status.RUNNING))
+    is_diverging = diverging & (report.rate < _DIVERGING_GAIN * report.errors[:, 0])
     status = np.where(is_diverging, Status.DIVERGING.value, monitor.status).astype(np.int32)
     monitor = monitor._replace(status=status, growing=diverging)
     return Run(None, monitor, (*run.trace, np.stack(report[:2])), run.iterations + 1)

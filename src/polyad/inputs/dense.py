@@ -81,6 +81,7 @@ def _as_data(
     if masks or weights is not None or (not is_traced(squares) and np.isnan(read(squares)).any()):
         values, seen, weights = _observed(values, masks, weights)
         _check_observed(seen, weights)
+        (values, seen, weights), axes = layout.with_long_mode_outside((values, seen, weights), axes)
         squares = layout.sum_of_squares(values)
     values, squares, scale = layout.finite_in_safe_range(values, squares)
     if weights is not None:

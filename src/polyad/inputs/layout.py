@@ -4,7 +4,19 @@ import math
 
 import numpy as np
 
-from polyad.backend import Array, backend_of, compiled, detached, is_traced, known, namespace, read
+from polyad.backend import (
+    Array,
+    backend_of,
+    compiled,
+    detached,
+    is_split,
+    is_traced,
+    known,
+    map_arrays,
+    namespace,
+    read,
+)
+from polyad.data.weighted import LOPSIDED
 from polyad.kernels.arrays import precision
 from polyad.kernels.norm import squared_norm
 
@@ -44,6 +56,19 @@ def laid_out(x: Array, axes: tuple[int, ...]) -> Array:
         x = backend.xp.permute_dims(x, (*range(batch_dims), *modes))
     shape = (math.prod(x.shape[:batch_dims]), *x.shape[batch_dims:])
     return (backend.view or backend.xp.reshape)(backend.contiguous(x), shape)
+
+
+def with_long_mode_outside(arrays: tuple[Array, ...], axes: Shape) -> tuple[tuple[Array, ...], Shape]:
+    """Arrays like the data, and their axes, with a mode that is by far the longest at an end.
+
+    Passes with many columns, as those over weights are, then form nothing large.
+    """
+    first, sizes = arrays[0], arrays[0].shape[1:]
+    long = sizes.index(max(sizes))
+    if long in (0, len(sizes) - 1) or max(sizes) < LOPSIDED * sorted(sizes)[-2] or is_split(first):
+        return arrays, axes
+    places = tuple(0 if axis == long else axis + (axis < long) for axis in range(len(sizes)))
+    return map_arrays(lambda array: laid_out(array, places), arrays), tuple(places[a] for a in axes)
 
 
 sum_of_squares = compiled(squared_norm)

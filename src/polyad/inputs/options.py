@@ -33,6 +33,7 @@ class Options:
     constraints: Asked | tuple[Combined, ...] = None
     fixed: Mode | Iterable[Mode] = ()
     loss: str | Loss = "gaussian"
+    regularize: bool = True
     init: object = "auto"
     starts: int | str = "auto"
     batch_dims: int = 0
@@ -78,16 +79,18 @@ class Options:
             )
         if self.progress not in (None, True, False):
             raise TypeError(f"progress must be True, False or None, not {self.progress!r}.")
+        if self.regularize not in (True, False):
+            raise TypeError(f"regularize must be True or False, not {self.regularize!r}.")
         usual = tol if loss.is_squared_error else max(tol, _LOSS_TOL)
         tol = checks.real_number(usual if self.tol is None else self.tol, "tol")
         max_iter = max_iter if self.max_iter is None else self.max_iter
         max_iter = checks.whole_number(max_iter, "max_iter")
         is_auto = isinstance(self.starts, str) and self.starts == "auto"
         starts = None if is_auto else checks.whole_number(self.starts, "starts")
-        rule = Rule(tol, limits.eps, data.squared_norm.shape[0], max(data.shape))
+        rule = Rule(tol, limits.eps, data.squared_norm.shape[0], max(data.shape), may_ease=self.tol is None)
         with Progress(title, self.progress) as bar:
             settings = Settings(rule, max_iter, bar)
-            yield Plan(modes, loss, self.init, starts, checks.generator(self.seed), settings, None, self.tol is None)
+            yield Plan(modes, loss, self.init, starts, checks.generator(self.seed), settings, None, self.regularize)
 
 
 _NAMES = [field.name for field in dataclasses.fields(Options)]

@@ -1,11 +1,13 @@
 """How a fit went."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from polyad.backend import Array, compiled, is_traced, namespace, read
+from polyad.constraints.combined import Combined
 from polyad.data import Data, Rows, Slots
 from polyad.engine.monitor import Status
 from polyad.engine.outcome import Outcome
@@ -18,7 +20,7 @@ _STATUS_NAMES = np.array(["max_iter", "converged", "diverging", "max_iter"])
 _DIVERGING = (
     "Components are diverging: they cancel each other, or grow where no cell holds them back. "
     "The data may have no best model of this rank. The error is true, but do not interpret those "
-    "components. Try a lower rank, constraints='nonnegative' or a Ridge penalty."
+    "components. Try {}."
 )
 _UNFINISHED = (
     "The fit stopped at max_iter={} before converging. "
@@ -50,6 +52,9 @@ class Info:
     deviance
         Under another loss than least squares: twice the log-likelihood that the model lacks of a
         perfect one. `history` and `start_errors` are then roots of shares of the null deviance.
+    ridge
+        None for an exact fit. If the data left missing cells undetermined: the light ridge that the
+        fit was given, which shrinks a well determined component by about this share.
     """
 
     relative_error: Array
@@ -58,6 +63,7 @@ class Info:
     start_errors: Array
     code: Array
     deviance: Array = None
+    ridge: Array = None
 
     @property
     def explained_variance(self) -> Array:
@@ -75,13 +81,13 @@ class Info:
         names = _STATUS_NAMES[np.asarray(self.code)]
         return names if names.ndim else str(names)
 
-    def problem(self, stops_early: bool = True) -> str | None:
-        """What went wrong and what to try, if anything did."""
+    def problem(self, modes: Sequence[Combined] | None, stops_early: bool = True) -> str | None:
+        """What went wrong under the constraints of `modes`, and what to try, if anything did."""
         if not isinstance(self.code, int | np.ndarray):
             return None  # traced
         statuses = np.ravel(self.status)
         if "diverging" in statuses:
-            status, message = "diverging", _DIVERGING
+            status, message = "diverging", _DIVERGING.format(_untried(modes or ()))
         elif "max_iter" in statuses and stops_early:
             status, message = "max_iter", _UNFINISHED.format(np.max(self.iterations))
         else:
@@ -107,9 +113,25 @@ class Info:
                 raise FloatingPointError(f"Every start broke down in rounding. {advice}")
             history = history[:, : outcome.iterations.max()]
         fields = [error, outcome.iterations, history, starts, outcome.status]
-        fields += [] if deviance is None else [deviance]
-        shaped = [xp.reshape(field, (*batch, *field.shape[1:])) for field in fields]
-        return cls(*(f if f.ndim or is_traced(f) else f.item() for f in shaped))
+        fields += [deviance, outcome.ridge]
+
+        def shaped(field: Array) -> Array:
+            field = xp.reshape(field, (*batch, *field.shape[1:]))
+            return field if field.ndim or is_traced(field) else field.item()
+
+        return cls(*(None if field is None else shaped(field) for field in fields))
+
+
+def _untried(modes: Sequence[Combined]) -> str:
+    """The remedies for diverging components that these constraints do not hold already."""
+    free = [mode for mode in modes if not mode.fixed]
+    remedies = {
+        "a lower rank": False,
+        "constraints='nonnegative'": any(mode.items for mode in free),
+        "nonnegativity in every mode": all(c.nonnegative for c in free) or not any(c.nonnegative for c in free),
+        "a Ridge penalty": any(mode.is_penalised for mode in free),
+    }
+    return " or ".join(remedy for remedy, is_moot in remedies.items() if not is_moot)
 
 
 def described(job: Job, outcome: Outcome, core: Array | None, rows: Rows) -> dict[str, Any]:
@@ -118,7 +140,7 @@ def described(job: Job, outcome: Outcome, core: Array | None, rows: Rows) -> dic
     if problem.likelihood:
         error, deviance = map(read, _under_loss(problem.likelihood, core, rows))
         deviance = deviance * (1 if (scale := tensor.scaling.weight_scale) is None else read(scale))
-    elif problem.is_penalised or tensor.scaling.weight_scale is not None:
+    elif problem.is_penalised or outcome.ridge is not None or tensor.scaling.weight_scale is not None:
         error = read(_plain_error(tensor.data, core, rows))
     return {
         "info": Info.of(outcome, tensor.scaling.batch_shape, error, deviance),
@@ -132,7 +154,7 @@ def described(job: Job, outcome: Outcome, core: Array | None, rows: Rows) -> dic
 
 def warn_unless_converged(info: Info | None, plan: Plan) -> None:
     """Give one warning, at the user's call, that names what to try."""
-    if info and (problem := info.problem(stops_early=plan.settings.rule.tol > 0)):
+    if info and (problem := info.problem(plan.modes, stops_early=plan.settings.rule.tol > 0)):
         warn(problem, ConvergenceWarning)
 
 

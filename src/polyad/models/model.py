@@ -210,6 +210,8 @@ class Model(ABC):
             facts["explained variance"] = f"{self.info.explained_variance:.4%}"
             if self.info.deviance is not None:
                 facts["deviance"] = f"{self.info.deviance:.6g} ({self.loss})"
+            if self.info.ridge:
+                facts["ridge for missing cells"] = f"{self.info.ridge:.2g}"
             facts["status"] = f"{self.info.status} after {self.info.iterations} iterations"
         return facts
 

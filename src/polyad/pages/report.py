@@ -39,7 +39,7 @@ def report(
         squared = relative_sse(model, x, mask=mask)
         facts["relative error"] = f"{squared**0.5:.4g}"
         facts["explained variance"] = f"{1 - squared:.4%}"
-    problem = None if study or not model.info else model.info.problem(stops_early=True)
+    problem = None if study or not model.info else model.info.problem(model.constraints)
     cautions = [problem] if problem else []
     with replacing(path) as draft:
         template = resources.files(__package__).joinpath("report.html").read_text("utf-8")

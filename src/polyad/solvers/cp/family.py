@@ -12,9 +12,9 @@ from polyad.constraints import scaling
 from polyad.constraints.combined import Demands
 from polyad.data import Data, Dense, Model, RowRule, Slots
 from polyad.data.hosvd import Projection, Ranks, corner, expanded, ranks_of
-from polyad.data.recompression import imputed
+from polyad.data.imputation import imputed
 from polyad.data.sketch import compression
-from polyad.engine.batch import Blocks
+from polyad.engine.batch import Blocks, side_by_side
 from polyad.engine.loop import Settings
 from polyad.engine.outcome import Race
 from polyad.engine.placing import holes_to_fill, stand_in_for
@@ -24,7 +24,7 @@ from polyad.engine.sweep import sweeps
 from polyad.kernels.arrays import at_least, precision, product, real
 from polyad.kernels.norm import row_norms
 from polyad.kernels.solve import row_gram
-from polyad.solvers.cp import annealing, costs, easing, exchange, gauss_newton, starts
+from polyad.solvers.cp import annealing, costs, gauss_newton, growth, starts
 from polyad.solvers.cp.components import cancellation
 
 TOL, MAX_ITER = 1e-8, 1000
@@ -125,7 +125,7 @@ class CP(Family):
         data, settings, small = problem.data, plan.settings, plan.shared
         if (how := holes_to_fill(problem, plan)) and how.is_even:
             ranks, widths = self.multilinear_ranks(data.shape), costs.core_widths(data.shape, self.rank)
-            if filled := imputed(data, ranks, widths, how.stretch, plan.rng):
+            if filled := imputed(data, ranks, widths, how, plan.rng):
                 return stand_in_for(problem, settings, filled, how.stretch)
         if small is not None and any(ranks_of(small.bases)):  # as much as this rank needs
             widths = zip(costs.core_widths(data.shape, self.rank), small.core.shape, strict=True)
@@ -137,9 +137,6 @@ class CP(Family):
         if settings.rule.tol == 0 or is_rough or (data.is_streamed and data.compresses_well):
             settings = settings.changed(MAX_ITER, tol=TOL)
         return stand_in_for(problem, settings, small)
-
-    def eased(self, stand_in: StandIn, plan: Plan) -> Plan:
-        return easing.eased(stand_in, plan, self.rank)
 
     def count_starts(self, stand_in: StandIn) -> int:
         problem, small = stand_in.problem, stand_in.small
@@ -163,11 +160,21 @@ class CP(Family):
         return expanded(blocks, small.bases), outcome.error if stand_in.is_compressed else None
 
     def lead_in(self, problem: Problem, starts: Blocks, settings: Settings) -> Entry:
-        is_scant = annealing.is_scant(problem.data, self.rank)
-        return problem, annealing.annealed(problem, starts, settings) if is_scant else starts
+        is_checked = growth.applies(problem, settings)
+        first = settings.changed(growth.FIRST_LOOK) if is_checked else settings
+        if not annealing.is_scant(problem.data, self.rank):
+            return problem, starts, first
+        if not (is_checked and settings.rule.automatic):
+            return problem, annealing.annealed(problem, starts, settings), first
+        grown, alone = growth.grown_start(problem, settings)
+        if alone and not settings.rule.surveying:
+            return problem, grown, alone
+        rivals = annealing.annealed(problem, starts, settings)
+        return problem, side_by_side([grown, rivals], settings.rule.tensors), first
 
     def repair(self, problem: Problem, starts: Blocks, raced: Race, settings: Settings) -> Race:
-        return exchange.exchanged(problem, raced, settings)
+        is_checked = growth.applies(problem, settings) and not raced.rule.compressing
+        return growth.repaired(problem, raced, settings) if is_checked else raced
 
     def _core_starts(self, core: Dense, count: int, rng: np.random.Generator) -> Blocks:
         return starts.mixed_starts(core, starts.draw(core, self.rank, count, rng), (count + 1) // 2)

@@ -73,7 +73,7 @@ class PARAFAC2(CP):
         return _scaled(data.squared_norm, scores, *expanded([columns], (data.basis,))), None
 
     def lead_in(self, problem: Problem, starts: Blocks, settings: Settings) -> Entry:
-        return signs.with_positive_scores(problem), starts
+        return signs.with_positive_scores(problem), starts, settings
 
     def repair(self, problem: Problem, starts: Blocks, raced: Race, settings: Settings) -> Race:
         return signs.repaired(problem, starts, raced, settings)._replace(source=raced)

@@ -14,27 +14,30 @@ import numpy as np
 from polyad.backend import Array, compiled, first_array, namespace
 from polyad.constraints.combined import Combined, Demands, Update
 from polyad.constraints.subproblem import Frame
-from polyad.data import Data, Dense, Model, RowRule, Rows, Slots, only
+from polyad.data import Data, Dense, Equations, Model, RowRule, Rows, Slots, only
 from polyad.data.hosvd import Bases, Projection, Ranks, canonical, ranks_of, truncate, widened
-from polyad.data.recompression import imputed
+from polyad.data.imputation import imputed
 from polyad.data.sketch import compression, rough_hosvd, with_spare
-from polyad.engine.batch import Blocks, for_each_tensor
+from polyad.engine import driver
+from polyad.engine.batch import Blocks, for_each_start, for_each_tensor
 from polyad.engine.placing import holes_to_fill, stand_in_for
 from polyad.engine.problem import Family, Method, Plan, Problem, StandIn, Starts, Systems
 from polyad.engine.sweep import sweeps
 from polyad.kernels.arrays import at_least, eye, full, gaussian, precision
 from polyad.kernels.factorisations import qr
-from polyad.kernels.norm import row_norms
+from polyad.kernels.norm import row_norms, squared_norm
 from polyad.kernels.products import mode_product, unfolded
+from polyad.kernels.solve import row_gram
 from polyad.kernels.svd import orthonormal_rows
 from polyad.solvers.tucker.core import CoreEquations
-from polyad.solvers.tucker.rotation import suited
+from polyad.solvers.tucker.nonnegative import turned
+from polyad.solvers.tucker.rotation import in_basis, suited
 
 TOL, MAX_ITER = 1e-4, 1000
 WEIGHTED_TOL = 1e-6  # gains fall more slowly than those of HOOI
 GRADIENT_TOL = 1e-9  # a gradient is only as good as the optimum that it is taken at
 _SMALL = 10**5  # cells, below which several starts are cheap, and compression does not pay
-_CONSTRAINED_STARTS = 5
+_CONSTRAINED_STARTS, _FREE_SWEEPS = 5, 30
 _COMPRESSION_PAYS = 8  # times the cells of the core that the tensor must have
 
 
@@ -88,6 +91,11 @@ class Tucker(Family):
         if slot == len(self.ranks):
             options = self.nonnegative_core, problem.ridge, problem.likelihood is not None
             return CoreEquations.update(system, model[slot], *options)
+        if problem.ridge is not None and not self.ties:  # the core is to take up any change of size
+            slices = unfolded(model[-1], problem.data.axes[slot])
+            gram = problem.ridge * row_gram(slices)
+            gram = gram if problem.modes[slot].may_rotate else gram * eye(gram.shape[1], gram)
+            system = system.plus(Equations(gram, 0.0))
         return super().update(problem, model, slot, system.anchored(model[slot]), *how)
 
     def rebalance(self, problem: Problem, model: Model, slot: int) -> Array | None:
@@ -105,6 +113,10 @@ class Tucker(Family):
             sizes = sizes * eye(basis.shape[1], basis)
         model[-1] = mode_product(model[-1], sizes, problem.data.axes[slot])
         return None
+
+    def penalty(self, problem: Problem, model: Sequence[Array]) -> Array:
+        assert problem.ridge is not None
+        return problem.ridge[:, 0, 0] * squared_norm(model[-1])
 
     def cancellation(self, problem: Problem, model: Sequence[Array]) -> Array:
         xp, data, (core, rows) = namespace(model[-1]), problem.data, self.parts(model)
@@ -145,7 +157,7 @@ class Tucker(Family):
         data, settings = problem.data, plan.settings
         if how := holes_to_fill(problem, plan):
             widths = with_spare(data.shape, self.ranks)
-            if filled := imputed(data, self.ranks, widths, how.stretch, plan.rng):
+            if filled := imputed(data, self.ranks, widths, how, plan.rng):
                 return stand_in_for(problem, settings, filled, how.stretch)
         if None in self.ranks or problem.is_free or not data.compresses_well:
             return StandIn(problem, settings)
@@ -163,11 +175,31 @@ class Tucker(Family):
         return _CONSTRAINED_STARTS if is_constrained and is_small else 1
 
     def first_starts(self, stand_in: StandIn, plan: Plan, count: int) -> Starts:
-        if (small := stand_in.small) is None:
-            return self.named_start(stand_in.problem, plan), None
-        start = rough_hosvd(small.core, self.ranks, plan.rng)
-        start = start if stand_in.bases else widened(start, small.bases)
-        return self._start(stand_in.problem, start), None
+        problem, settings, small, *_ = stand_in
+        if problem.is_free or self.ties or not all(map(_can_turn, problem.modes)):
+            if small is None:
+                return self.named_start(problem, plan), None
+            start = rough_hosvd(small.core, self.ranks, plan.rng)
+            return self._start(problem, start if stand_in.bases else widened(start, small.bases)), None
+        # No constrained fit beats the free one, and a change of its bases may meet the constraints.
+        free = Problem.plain(Tucker(self.ranks), small.core if small else problem.data)
+        own = plan._replace(starts=1, regularize=False, settings=settings.changed(_FREE_SWEEPS, tol=WEIGHTED_TOL))
+        (*bases, core), outcome, _ = driver.fit(free, own)
+        start = Projection(Dense.of(free.data, core), tuple(bases))
+        start = for_each_start(widened(start, small.bases) if small else start, count)
+        start = self._turned(problem, start, plan.rng)
+        return (*start.bases, start.core.values), outcome.error
+
+    def _turned(self, problem: Problem, model: Projection, rng: np.random.Generator) -> Projection:
+        """The same models, each in its own bases that are near to meeting the constraints."""
+        signed = []
+        for mode, (basis, constraints) in enumerate(zip(model.bases, problem.modes, strict=True)):
+            if constraints.nonnegative and len(constraints.items) == 1:
+                signed.append(mode)
+            elif constraints.items:
+                model = in_basis(model, mode, suited(basis, constraints, rng))
+        noise = {mode: gaussian(rng, model.bases[mode][:, :1, :].shape, model.core.like) for mode in signed}
+        return turned(model, tuple(noise), tuple(noise.values()), self.nonnegative_core) if signed else model
 
     def canonical(self, problem: Problem, blocks: Blocks) -> Projection:
         """The model, in canonical form along the modes that are free to rotate."""
@@ -180,8 +212,12 @@ class Tucker(Family):
         if problem.is_free:
             return *model.bases, model.core.values
         pairs = zip(model.bases, problem.modes, strict=True)
-        bases = tuple(suited(basis, c) if c.solver.by_prox else basis for basis, c in pairs)
+        bases = tuple(suited(basis, c, np.random.default_rng(0)) if c.solver.by_prox else basis for basis, c in pairs)
         return from_bases(problem.data, bases, False)
+
+
+def _can_turn(constraints: Combined) -> bool:
+    return all(item.by_component for item in constraints)
 
 
 def has_nonnegative_core(modes: Sequence[Combined], factored: Sequence[object]) -> bool:

@@ -5,12 +5,18 @@ import numpy as np
 from polyad.backend import Array, compiled, namespace, repeat
 from polyad.constraints.combined import Combined
 from polyad.constraints.subproblem import Frame
+from polyad.data.hosvd import Projection
 from polyad.kernels.arrays import conj, eye, gaussian, precision
 from polyad.kernels.factorisations import svd
 from polyad.kernels.norm import row_norms, row_phases, unit_rows
+from polyad.kernels.products import mode_product
+from polyad.kernels.solve import row_gram, solve
 
 _MOST_ITERATIONS = 500  # it converges linearly, and a few dozen are usual
-_CANDIDATES, _PROJECTIONS = 64, 30  # for each row of a suited basis; they cost no pass
+import os
+
+_REFINEMENTS, _FEWEST_CANDIDATES = int(os.environ.get("RF",6)), 12
+_CANDIDATES, _PROJECTIONS = 64, 10  # for each row of a suited basis; they cost no pass
 
 
 @compiled
@@ -38,23 +44,43 @@ def varimax(factor: Array) -> Array:
     return rotation / row_phases((factor @ rotation).mT).mT
 
 
-@compiled
-def suited(basis: Array, constraints: Combined) -> Array:
+def suited(basis: Array, constraints: Combined, rng: np.random.Generator) -> Array:
     """Independent rows in the span of orthonormal ones, as near as can be to meeting constraints.
 
     Sweeps cannot turn a basis through a set that is not convex. So random rows alternate between
     the span and the set, and those that end nearest to both are picked in turn.
     """
+    batch, rank, _ = basis.shape
+    count = max(_CANDIDATES // batch, _FEWEST_CANDIDATES)
+    return _suited(basis, constraints, gaussian(rng, (batch, count, rank, rank), basis))
+
+
+@compiled
+def _suited(basis: Array, constraints: Combined, mixtures: Array) -> Array:
     xp, (tensors, rank, size), basis = namespace(basis), basis.shape, basis[:, None, ...]
 
     def feasible(rows: Array) -> Array:
         flat = xp.reshape(rows, (-1, rank, size))
         return xp.reshape(constraints.feasible(flat, Frame(1.0)), (tensors, -1, rank, size))
 
-    rows = gaussian(np.random.default_rng(0), (_CANDIDATES, rank, rank), basis) @ basis
-    rows = repeat(
-        lambda rows: unit_rows(feasible(rows) @ conj(basis).mT) @ basis, rows, _PROJECTIONS
-    )
+    def projected(mixtures: Array) -> Array:
+        return unit_rows(feasible(mixtures @ basis) @ conj(basis).mT)
+
+    def miss(mixtures: Array) -> Array:
+        return feasible(rows := mixtures @ basis) - rows
+
+    def newton_step(mixtures: Array) -> Array:
+        """The projection is linear in pieces, so differences give its exact derivative."""
+        own, step, identity = miss(mixtures), precision(basis).eps ** 0.5, eye(rank, basis)
+        slopes = xp.stack([(miss(mixtures + step * each) - own) / step for each in identity], axis=3)
+        # The change is across the row, since shrinking it would lessen any miss.
+        slopes = slopes - mixtures[..., None] * own[..., None, :]
+        gram = row_gram(slopes) + mixtures[..., None] * mixtures[..., None, :]
+        gram = gram + (row_norms(own)[..., None] ** 2 + precision(basis).eps) * identity
+        new = unit_rows(mixtures - solve(gram, slopes @ own[..., None])[..., 0])
+        return projected(xp.where(row_norms(miss(new)) < row_norms(own), new, mixtures))
+
+    rows = repeat(newton_step, repeat(projected, mixtures, _PROJECTIONS), _REFINEMENTS) @ basis
     misses, left, picked = row_norms(feasible(rows) - rows) + precision(basis).eps ** 0.25, rows, []
     for r in range(rank):
         best = xp.argmax(row_norms(left) / misses, axis=1, keepdims=True)[:, :, r : r + 1, :]
@@ -62,3 +88,12 @@ def suited(basis: Array, constraints: Combined) -> Array:
         picked.append(row[:, 0, ...])
         left = left - (left @ conj(unit_rows(new)).mT) @ unit_rows(new)
     return xp.concat(picked, axis=1)
+
+
+@compiled
+def in_basis(model: Projection, mode: int, rows: Array) -> Projection:
+    """The same model, with other `rows` in place of one mode's orthonormal ones."""
+    core, bases = model
+    turn = solve(row_gram(rows), conj(rows) @ bases[mode].mT)
+    values = mode_product(core.values, turn, core.axes[mode])
+    return Projection(core._replace(values=values), (*bases[:mode], rows, *bases[mode + 1 :]))

@@ -1,0 +1,103 @@
+"""Filling missing cells from a Tucker model, for a compression on which to search.
+
+This is expectation–maximisation, as Tomasi and Bro (2005) describe it for CP. Where holes are
+spread evenly, the observed residuals stand in for the missing ones, and a round gains nearly all
+that is left.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from polyad.backend import Array, compiled, hosted, is_traced, namespace, read, sent
+from polyad.data.dense import Dense
+from polyad.data.hosvd import Projection, Ranks, truncate, widened
+from polyad.data.questions import Data
+from polyad.data.recompression import around, widths_around
+from polyad.data.sketch import compression
+from polyad.kernels.arrays import precision, real
+
+_UNEVEN, _LEAST_COVERED = 0.1, 0.3  # the weights' relative variance; a slice's share of their mean
+_MOST_MISSING = 0.5  # of uneven holes, beyond which filling takes longer than an exact fit
+_AMPLE = 15  # observed cells for each parameter of a Tucker model that is to fill the holes
+_ROUNDS, _POWERS = 10, 2
+_SETTLED = 0.05  # of the error: a round that lowers what the compression loses by less is the last
+
+_HEAVIEST_SLICE = 2  # times the mean, that a slice may have of the error of sampling
+
+
+class Filling(NamedTuple):
+    """What the weighted residuals are multiplied by, and whether the holes are spread evenly."""
+
+    stretch: np.ndarray
+    is_even: bool
+
+
+def filling(data: Data, ranks: Ranks) -> Filling | None:
+    """That which suits a model of these ranks, or None if no compression can stand in."""
+    if not data.in_one_array or data.squared_norm.shape[0] > 1 or is_traced(data.squared_norm):
+        return None
+    one = np.ones((), np.finfo(precision(data.like).host).dtype)[()]
+    if data.is_complete:
+        return Filling(one, True)
+    sizes = [min(rank or size, size) for rank, size in zip(ranks, data.shape, strict=True)]
+    if (least := _AMPLE * (math.prod(sizes) + np.dot(sizes, data.shape)) / data.held_cells) > 1:
+        return None
+    mean, unevenness, least_covered = read(_evenness(data))[:, 0]
+    if mean < least or least_covered < _LEAST_COVERED:
+        return None
+    if unevenness < _UNEVEN:
+        return Filling(one / mean, True)
+    return Filling(one, False) if mean > _MOST_MISSING else None
+
+
+def imputed(
+    data: Data, ranks: Ranks, widths: Ranks, how: Filling, rng: np.random.Generator
+) -> Projection | None:
+    """A compression in NumPy of the data with its holes filled, or None if that did not settle.
+
+    The first model is cut from a compression to `widths` of the data with zeros in its holes.
+    """
+    ranks = tuple(w and r for r, w in zip(ranks, widths_around(data.shape, ranks), strict=True))
+    widths = tuple(width or rank for width, rank in zip(widths, ranks, strict=True))
+    first = compression(data.zero_filled(), widths, rng)
+    (core, bases), squares = hosted((first, data.squared_norm * float(how.stretch)))
+    small, error = Projection(core._replace(values=how.stretch * core.values), bases), 1.0
+    fresh, lost = squares[0], math.inf
+    for _ in range(_ROUNDS):
+        model = widened(truncate(small.core, ranks), small.bases)
+        core = _without_faint_slices(model.core, ranks, data.shape, fresh * (how.stretch - 1))
+        before, parts = error, sent((core, model.bases), data.squared_norm)
+        small, (error,) = hosted(around(data, *parts, how.stretch, _POWERS))
+        if error > (1 + _SETTLED) * before + precision(error).eps ** 0.75:
+            return None
+        earlier, lost = lost, small.core.lost[0]
+        fresh = error * squares[0] - lost
+        if error >= (1 - _SETTLED) * before or (fresh < lost / 10 and abs(earlier - lost) < _SETTLED * lost):
+            return small
+    return None
+
+
+def _without_faint_slices(core: Dense, ranks: Ranks, shape: tuple[int, ...], noise: float) -> Array:
+    """The core, with zeros for the slices that the `noise` of sampling could have made.
+
+    They would be spikes in the holes, where no observed cell could correct them.
+    """
+    values = core.values
+    for mode in (mode for mode, rank in enumerate(ranks) if rank):
+        others = tuple(axis for axis in range(values.ndim) if axis != core.axes[mode] + 1)
+        squares = np.sum(np.abs(core.values) ** 2, axis=others, keepdims=True)
+        least = min(_HEAVIEST_SLICE * noise / shape[mode], squares.max())
+        values = values * (squares >= least)
+    return values
+
+
+@compiled
+def _evenness(data: Data) -> Array:
+    """The mean weight; and in its units, the most variance in two modes, and the least slice."""
+    xp, mean = namespace(data.squared_norm), data.mean_weight()
+    patterns = [real(each.weights) / mean for each in data.patterns()]
+    variances = [xp.mean((each - 1) ** 2, axis=(1, 2)) for each in patterns]
+    least = [xp.min(xp.mean(each, axis=axis), axis=1) for each in patterns for axis in (1, 2)]
+    return xp.stack([mean, xp.max(xp.stack(variances), axis=0), xp.min(xp.stack(least), axis=0)])
