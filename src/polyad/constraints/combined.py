@@ -131,7 +131,7 @@ class Combined:
 
     def lean(self, rows: Array, frame: Frame | None) -> Array:
         """``(starts, rank, 1)``: negative where a row's opposite is nearer to what is asked."""
-        if self.nonnegative or not self.solver.by_prox:
+        if self.nonnegative:
             return namespace(rows).sum(rows * namespace(rows).abs(rows), axis=2, keepdims=True)
         own, opposite = (row_norms(self.solver.feasible(a, frame) - a) for a in (rows, -rows))
         return opposite - own

@@ -18,7 +18,7 @@ from polyad.data.recompression import around, widths_around
 from polyad.data.sketch import compression
 from polyad.kernels.arrays import precision, real
 
-_UNEVEN, _LEAST_COVERED = 0.1, 0.3  # the weights' relative variance; a slice's share of their mean
+_UNEVEN, _LEAST_COVERED = 0.05, 0.3  # shares of the weights' variance, and of their mean
 _MOST_MISSING = 0.5  # of uneven holes, beyond which filling takes longer than an exact fit
 _AMPLE = 15  # observed cells for each parameter of a Tucker model that is to fill the holes
 _ROUNDS, _POWERS = 10, 2
@@ -95,9 +95,11 @@ def _without_faint_slices(core: Dense, ranks: Ranks, shape: tuple[int, ...], noi
 
 @compiled
 def _evenness(data: Data) -> Array:
-    """The mean weight; and in its units, the most variance in two modes, and the least slice."""
+    """The mean weight, the most of its variance that two modes explain, and the least slice's."""
     xp, mean = namespace(data.squared_norm), data.mean_weight()
+    variance = float(data.held_cells) / data.effective_cells() - 1 + precision(mean).eps ** 0.5
     patterns = [real(each.weights) / mean for each in data.patterns()]
-    variances = [xp.mean((each - 1) ** 2, axis=(1, 2)) for each in patterns]
+    by_chance = (math.prod(each.shape) / data.held_cells for each in patterns)
+    shares = [xp.mean((p - 1) ** 2, axis=(1, 2)) / variance - c for p, c in zip(patterns, by_chance, strict=True)]
     least = [xp.min(xp.mean(each, axis=axis), axis=1) for each in patterns for axis in (1, 2)]
-    return xp.stack([mean, xp.max(xp.stack(variances), axis=0), xp.min(xp.stack(least), axis=0)])
+    return xp.stack([mean, xp.max(xp.stack(shares), axis=0), xp.min(xp.stack(least), axis=0) ])

@@ -177,6 +177,10 @@ class Data:
         """How many times the data a model is, if it can grow where no cell is observed, else 0."""
         return 0.0
 
+    def expecting(self, excess: Array) -> Self:
+        """The same data, beside which a model with this `excess` has none."""
+        return self
+
     def overshoot(self, core: Array | None, rows: Rows) -> Array:
         """How many times the data's largest size a model's is, or 0 if that is dear to find."""
         return 0 * self.squared_norm

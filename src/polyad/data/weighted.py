@@ -56,6 +56,9 @@ class Weighted(_Fields, Data):
     def excess(self, squared_size: Callable[[], Array]) -> Array:
         return squared_size() / (self.whole_squares + precision(self.whole_squares).tiny)
 
+    def expecting(self, excess: Array) -> Self:
+        return self._replace(whole_squares=self.whole_squares * excess)
+
     def mean_weight(self) -> Array:
         return self.mask.squared_norm / float(math.prod(self.shape))
 

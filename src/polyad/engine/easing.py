@@ -15,6 +15,7 @@ from polyad.engine.problem import Plan, StandIn
 from polyad.kernels.arrays import precision
 
 _LEAST_RANK, _LEAST_CONSTRAINED_RANK = 16, 8
+_LEAST_WORK = 10**7  # in a pass over weights, below which the same holds
 _STARTS = 2  # below the first of those
 _LEAST_CELLS = 2**19  # below which digits are cheap
 _TOL, _LOOSEST = 3e-6, 0.03  # the former is multiplied by the squared rank
@@ -43,7 +44,7 @@ def eased(stand_in: StandIn, plan: Plan) -> Plan:
 
 def for_inexact_rank(settings: Settings, data: Data, rank: int) -> Settings:
     """The settings for a model that has components to spare, or plainly too few."""
-    if not (settings.rule.may_ease and data.held_cells >= _LEAST_CELLS):
+    if not (settings.rule.may_ease and data.held_cells * rank**2 >= _LEAST_WORK):
         return settings
     return _loosened(settings, 2 * rank)
 

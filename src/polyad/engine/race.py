@@ -30,6 +30,13 @@ def race(
     return finished(problem, blocks, run, stage.rule)
 
 
+def resumed(problem: Problem, raced: Race, settings: Settings) -> Race:
+    """A race that was stopped early for a look at it, carried on to its end."""
+    if raced.run.iterations >= settings.max_iter or not raced.run.monitor.has(Status.RUNNING).any():
+        return raced
+    return race(problem, raced.blocks, settings, run=raced.run)
+
+
 def finished(problem: Problem, blocks: Blocks, run: Run, rule: Rule, is_predicted: bool = False) -> Race:
     """The race that ended in `blocks`. Errors that a stand-in has predicted are measured."""
     monitor = run.monitor

@@ -69,7 +69,8 @@ def _rounds(
     """Rounds until the run is over, or they make the fit worse."""
     data, family, rule = problem.data, problem.family, settings.rule
     kept, bound, tol = blocks, math.inf, max(_ROUND_TOL**3, rule.tol)
-    for _ in range(_FEW_ROUNDS if data.is_complete and costs_of(data.squared_norm) == HOST else _MOST_ROUNDS):
+    is_brief = not how.is_even or (data.is_complete and costs_of(data.squared_norm) == HOST)
+    for _ in range(_FEW_ROUNDS if is_brief else _MOST_ROUNDS):
         parts = family.parts(family.model(blocks))
         (small, error), here = hosted((around(data, *parts, how.stretch), blocks))
         if error[0] > bound and not problem.is_penalised:
@@ -82,8 +83,6 @@ def _rounds(
         after = found.errors if problem.is_penalised else np.maximum(error - gain, 0)
         run = _noting(run, Report(after[:, None], gain[:, None], gain, found.run.monitor.cancellation), found.diverging(), rule)
         settings.progress.advance(1, after)
-        import os
-        if os.environ.get("DBG"): print("      round", error**.5, gain/after)
         if _is_over(run, settings):
             break
         bound = error[0] + 10 * rule.resolution(run.monitor.cancellation[0])

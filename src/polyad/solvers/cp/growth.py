@@ -9,14 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyad.backend import Array, compiled, is_traced, namespace
+from polyad.backend import HOST_CELLS, Array, compiled, is_traced, namespace
 from polyad.engine.batch import Blocks, side_by_side, take_starts
+from polyad.engine.driver import prepared
 from polyad.engine.easing import for_inexact_rank
 from polyad.engine.loop import Settings
 from polyad.engine.monitor import CANCELLING, Status
 from polyad.engine.outcome import Race
 from polyad.engine.problem import Problem
-from polyad.engine.race import race
+from polyad.engine.race import race, resumed
 from polyad.kernels.arrays import full, send
 from polyad.solvers.cp.components import Factors, balanced
 from polyad.solvers.cp.evidence import Candidate, contributions, noise_share, strongest_left
@@ -28,6 +29,7 @@ _REFITTED = 1  # times what a component alone can explain of noise, that it can 
 _ROUNDS, _MOST_REMOVALS = 3, 8
 _AGREEING = 3  # starts, which leave no doubt of an optimum
 _SAME, _ALIKE = 1e-3, 0.02  # the shares by which errors of one optimum differ: settled, and rough
+_PLAIN = 0.3  # of the error: a component that the residual plainly holds
 _ROOM = 0.1  # of the error, that one more component must gain for an exchange to be worth trying
 
 
@@ -46,6 +48,8 @@ def repaired(problem: Problem, raced: Race, settings: Settings) -> Race:
     """A race from better starts than its winners if there are any, or else `raced` to its end."""
     best = _Best(problem, raced, settings)
     is_doubted = (_agreeing(raced, _SAME) < _AGREEING) & (len(raced.errors) > settings.rule.tensors)
+    if not (problem.data.is_complete or all(c.by_entry for c in problem.modes) or problem.is_penalised):
+        best.offered(best.relaxed())
     may_regrow = True
     for _ in range(_ROUNDS):
         if (evidence := best.evidence(is_doubted)) is None:
@@ -61,9 +65,7 @@ def repaired(problem: Problem, raced: Race, settings: Settings) -> Race:
         is_doubted = gains & (_agreeing(found, _ALIKE) < 2)
     if best.has_changed:
         return race(problem, best.blocks, settings)._replace(source=raced)
-    if raced.run.monitor.has(Status.RUNNING).any() and raced.run.iterations < settings.max_iter:
-        return race(problem, raced.blocks, settings, run=raced.run)
-    return raced
+    return resumed(problem, raced, settings)
 
 
 def grown_start(problem: Problem, settings: Settings) -> tuple[Blocks, Settings | None]:
@@ -138,15 +140,21 @@ class _Best:
         """What the residual holds, and which models waste a component; or None if all is well."""
         data, errors = self.problem.data, self.errors
         least = contributions(data, self.blocks).min(axis=1)
-        is_open = (is_doubted | (least < errors)) & (errors > (100 * self.brief.rule.eps) ** 2)
+        is_cheap = not data.is_complete and data.held_cells <= HOST_CELLS
+        is_open = (is_doubted | is_cheap | (least < errors)) & (errors > (100 * self.brief.rule.eps) ** 2)
         if not is_open.any():
             return None
         candidate = strongest_left(self.problem, self.blocks, self.rng)
         is_open &= candidate.gain > errors * noise_share(data)
-        is_suspect = is_open & (least < 2 * candidate.gain)
-        import os
-        if os.environ.get("DBG"): print("   evidence least", least/errors, "gain", candidate.gain/errors, noise_share(data), is_doubted)
+        is_plain = (candidate.gain > _PLAIN * errors) & (not data.is_complete)
+        is_suspect = is_open & (is_plain | (least < 2 * candidate.gain))
         return (candidate, is_suspect) if np.any(is_suspect | (is_open & is_doubted)) else None
+
+    def relaxed(self) -> Race:
+        """A refit by way of the free model, since sweeps cannot cross a set that is not convex."""
+        problem = self.problem
+        free = race(Problem.plain(problem.family, problem.data), self.blocks, self.brief.changed(2 * _ITERATIONS))
+        return race(problem, prepared(problem, free.blocks), self.brief)
 
     def exchanged(self, candidate: Candidate) -> Race | None:
         """The refits with `candidate` in place of each of several components, if that may pay."""

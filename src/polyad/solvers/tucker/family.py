@@ -18,10 +18,12 @@ from polyad.data import Data, Dense, Equations, Model, RowRule, Rows, Slots, onl
 from polyad.data.hosvd import Bases, Projection, Ranks, canonical, ranks_of, truncate, widened
 from polyad.data.imputation import imputed
 from polyad.data.sketch import compression, rough_hosvd, with_spare
-from polyad.engine import driver
+from polyad.engine import driver, placing
 from polyad.engine.batch import Blocks, for_each_start, for_each_tensor
+from polyad.engine.loop import Settings
+from polyad.engine.outcome import Race
 from polyad.engine.placing import holes_to_fill, stand_in_for
-from polyad.engine.problem import Family, Method, Plan, Problem, StandIn, Starts, Systems
+from polyad.engine.problem import Entry, Family, Method, Plan, Problem, StandIn, Starts, Systems
 from polyad.engine.sweep import sweeps
 from polyad.kernels.arrays import at_least, eye, full, gaussian, precision
 from polyad.kernels.factorisations import qr
@@ -29,6 +31,7 @@ from polyad.kernels.norm import row_norms, squared_norm
 from polyad.kernels.products import mode_product, unfolded
 from polyad.kernels.solve import row_gram
 from polyad.kernels.svd import orthonormal_rows
+from polyad.solvers.tucker import growth
 from polyad.solvers.tucker.core import CoreEquations
 from polyad.solvers.tucker.nonnegative import turned
 from polyad.solvers.tucker.rotation import in_basis, suited
@@ -37,7 +40,7 @@ TOL, MAX_ITER = 1e-4, 1000
 WEIGHTED_TOL = 1e-6  # gains fall more slowly than those of HOOI
 GRADIENT_TOL = 1e-9  # a gradient is only as good as the optimum that it is taken at
 _SMALL = 10**5  # cells, below which several starts are cheap, and compression does not pay
-_CONSTRAINED_STARTS, _FREE_SWEEPS = 5, 30
+_CONSTRAINED_STARTS, _FREE_SWEEPS = 5, 50
 _COMPRESSION_PAYS = 8  # times the cells of the core that the tensor must have
 
 
@@ -187,10 +190,17 @@ class Tucker(Family):
         (*bases, core), outcome, _ = driver.fit(free, own)
         start = Projection(Dense.of(free.data, core), tuple(bases))
         start = for_each_start(widened(start, small.bases) if small else start, count)
-        start = self._turned(problem, start, plan.rng)
+        start = self._turned(problem, start, plan.rng, outcome.error)
         return (*start.bases, start.core.values), outcome.error
 
-    def _turned(self, problem: Problem, model: Projection, rng: np.random.Generator) -> Projection:
+    def lead_in(self, problem: Problem, starts: Blocks, settings: Settings) -> Entry:
+        is_checked = growth.applies(problem, settings)
+        return problem, starts, settings.changed(growth.FIRST_LOOK) if is_checked else settings
+
+    def repair(self, problem: Problem, starts: Blocks, raced: Race, settings: Settings) -> Race:
+        return growth.repaired(problem, raced, settings) if growth.applies(problem, settings) else raced
+
+    def _turned(self, problem: Problem, model: Projection, rng: np.random.Generator, error: Array) -> Projection:
         """The same models, each in its own bases that are near to meeting the constraints."""
         signed = []
         for mode, (basis, constraints) in enumerate(zip(model.bases, problem.modes, strict=True)):
@@ -199,7 +209,7 @@ class Tucker(Family):
             elif constraints.items:
                 model = in_basis(model, mode, suited(basis, constraints, rng))
         noise = {mode: gaussian(rng, model.bases[mode][:, :1, :].shape, model.core.like) for mode in signed}
-        return turned(model, tuple(noise), tuple(noise.values()), self.nonnegative_core) if signed else model
+        return turned(model, tuple(noise), tuple(noise.values()), self.nonnegative_core, placing.returned(error, problem.data)) if signed else model
 
     def canonical(self, problem: Problem, blocks: Blocks) -> Projection:
         """The model, in canonical form along the modes that are free to rotate."""

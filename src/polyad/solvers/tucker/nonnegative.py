@@ -4,39 +4,53 @@ The model stays the same, and so fits as well as any can. Sweeps would need thou
 turn the bases so far, since each step must also keep the fit.
 """
 
-import os
-
-from polyad.backend import Array, compiled, namespace, repeat
+from polyad.backend import Array, backend_of, compiled, namespace, repeat
 from polyad.data import Dense
 from polyad.data.hosvd import Bases, Projection
-from polyad.kernels.arrays import at_least, at_most, choose, eye, precision
+from polyad.kernels.arrays import at_least, at_most, choose, eye, precision, real, total
 from polyad.kernels.norm import row_norms, squared_norm, unit_rows
 from polyad.kernels.products import mode_product, unfolded
 from polyad.kernels.solve import solve, solve_square
 
-_ROUNDS = int(os.environ.get("RO", 30))
-_JITTER = 0.25  # in the logarithms of the sizes by which anchors are picked
+_ROUNDS, _FEW_ROUNDS = 300, 30  # the latter where they are dear, or cannot stop early
+_HIGH_RANK = 10
+
+_ENOUGH = 1e-3  # of the model's error: what removing the negative entries may add to it
+_JITTER = 0.5  # in the logarithms of the sizes by which anchors are picked
 _DAMPING, _LOOSENING, _TIGHTENING = 0.1, 0.3, 5.0
 
 
 @compiled
-def turned(model: Projection, modes: tuple[int, ...], noise: Bases, with_core: bool) -> Projection:
-    """The same real model with nearly nonnegative factors in `modes`, and core if `with_core`."""
+def turned(model: Projection, modes: tuple[int, ...], noise: Bases, with_core: bool, error: Array) -> Projection:
+    """The same real models with nonnegative factors in `modes`, or nearly, and `with_core` too.
+
+    Each of a batch of tensors, with its relative `error`, has some models that `noise` sets apart.
+    """
     core, bases, axes = model.core.values, list(model.bases), model.core.axes
+    xp, backend, squares = namespace(core), backend_of(core), model.core.squared_norm
     for mode, jitter in zip(modes, noise, strict=True):
         anchors = _anchors(bases[mode], jitter)
         bases[mode] = solve_square(anchors, bases[mode])
         core = mode_product(core, anchors.mT, axes[mode])
 
     def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        core, *rest = carry
+        core, _, rows, dampings = carry[0], carry[1], list(carry[2]), list(carry[3])
+        costs = []
         for k, mode in enumerate(modes):
-            core, rest[2 * k], rest[2 * k + 1] = _step(core, *rest[2 * k : 2 * k + 2], axes[mode], with_core)
-        return core, *rest
+            core, rows[k], dampings[k], cost = _step(core, rows[k], dampings[k], axes[mode], with_core)
+            costs.append(cost)
+        return core, total(costs), tuple(rows), tuple(dampings)
 
-    damping = 0 * model.core.squared_norm + _DAMPING
-    core, *rest = repeat(advance, (core, *(each for m in modes for each in (bases[m], damping))), _ROUNDS)
-    for mode, basis in zip(modes, rest[::2], strict=True):
+    def unfinished(carry: tuple[Array, ...]) -> Array:
+        least = xp.min(xp.reshape(carry[1] / squares, (error.shape[0], -1)), axis=1)
+        return xp.any(least > _ENOUGH * error)
+
+    is_cheap = max(bases[mode].shape[1] for mode in modes) < _HIGH_RANK
+    rounds = _ROUNDS if is_cheap and (backend.compiler or backend.on_host(core)) else _FEW_ROUNDS
+    ones = xp.ones_like(real(core[(..., *[0] * len(axes))]))
+    start = core, ones * xp.inf, tuple(bases[mode] for mode in modes), (_DAMPING * ones,) * len(modes)
+    core, _, rows, _ = repeat(advance, start, rounds, unfinished)
+    for mode, basis in zip(modes, rows, strict=True):
         bases[mode] = at_least(basis, 0.0)
     return Projection(Dense.of(model.core, core), tuple(bases))
 
@@ -82,6 +96,6 @@ def _step(core: Array, basis: Array, damping: Array, axis: int, with_core: bool)
     change = solve(matrix, xp.reshape(weights * pull - push.mT, (batch, -1, 1)))
     turn = identity + xp.reshape(change, (batch, rank, rank))
     new = turn @ basis, mode_product(core, solve_square(turn.mT, 0 * turn + identity), axis)
-    helps = cost(*new) <= cost(basis, core)
+    helps = (after := cost(*new)) <= (before := cost(basis, core))
     damping = damping * xp.where(helps, _LOOSENING, _TIGHTENING + 0 * damping)
-    return choose(helps, new[1], core), choose(helps, new[0], basis), damping
+    return choose(helps, new[1], core), choose(helps, new[0], basis), at_most(at_least(damping, precision(basis).eps), 1e3), xp.where(helps, after, before)

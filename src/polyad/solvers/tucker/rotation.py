@@ -13,9 +13,8 @@ from polyad.kernels.products import mode_product
 from polyad.kernels.solve import row_gram, solve
 
 _MOST_ITERATIONS = 500  # it converges linearly, and a few dozen are usual
-import os
 
-_REFINEMENTS, _FEWEST_CANDIDATES = int(os.environ.get("RF",6)), 12
+_REFINEMENTS, _FEWEST_CANDIDATES = 4, 12
 _CANDIDATES, _PROJECTIONS = 64, 10  # for each row of a suited basis; they cost no pass
 
 
@@ -81,7 +80,7 @@ def _suited(basis: Array, constraints: Combined, mixtures: Array) -> Array:
         return projected(xp.where(row_norms(miss(new)) < row_norms(own), new, mixtures))
 
     rows = repeat(newton_step, repeat(projected, mixtures, _PROJECTIONS), _REFINEMENTS) @ basis
-    misses, left, picked = row_norms(feasible(rows) - rows) + precision(basis).eps ** 0.25, rows, []
+    misses, left, picked = row_norms(feasible(rows) - rows) + precision(basis).eps ** 0.375, rows, []
     for r in range(rank):
         best = xp.argmax(row_norms(left) / misses, axis=1, keepdims=True)[:, :, r : r + 1, :]
         row, new = (xp.take_along_axis(a[:, :, r : r + 1, :], best, axis=1) for a in (rows, left))
