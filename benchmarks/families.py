@@ -99,5 +99,7 @@ def as_given(x, weights, cells):
     if cells == "sparse":
         import sparse
 
-        return sparse.COO(np.array(np.nonzero(weights)), x[weights > 0], SHAPE), {"absent": "missing"}
+        return sparse.COO(np.array(np.nonzero(weights)), x[weights > 0], SHAPE), {
+            "absent": "missing"
+        }
     return np.where(weights > 0, x, np.nan), {}

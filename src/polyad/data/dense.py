@@ -208,12 +208,18 @@ class WeightedDense(Weighted):
     def noting_repeats(self) -> "WeightedDense":
         """The same, with its `distinct` weights, as where all samples lack the same cells."""
         weights = self.weights
-        for axis in () if is_traced(weights) or is_split(weights) else np.flatnonzero(read(_ends_agree(weights))):
+        for axis in (
+            ()
+            if is_traced(weights) or is_split(weights)
+            else np.flatnonzero(read(_ends_agree(weights)))
+        ):
             first, is_constant = _first_slice(weights, int(axis) + 1)
             weights = first if known(is_constant) else weights
         if weights.shape == self.weights.shape:
             return self
-        return self._replace(distinct=Repeated(backend_of(weights).contiguous(weights), *self.mask[1:]))
+        return self._replace(
+            distinct=Repeated(backend_of(weights).contiguous(weights), *self.mask[1:])
+        )
 
     def unweighted(self) -> "WeightedDense":
         return weighted(self.bare_values(), self.weights != 0, self.axes)

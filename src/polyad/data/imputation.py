@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, compiled, hosted, is_traced, namespace, read, sent
-from polyad.data.dense import Dense
+from polyad.backend import Array, compiled, hosted, is_array, is_traced, namespace, read, sent
 from polyad.data.hosvd import Projection, Ranks, truncate, widened
 from polyad.data.questions import Data
 from polyad.data.recompression import around, widths_around
@@ -22,9 +21,10 @@ _UNEVEN, _LEAST_COVERED = 0.05, 0.3  # shares of the weights' variance, and of t
 _MOST_MISSING = 0.5  # of uneven holes, beyond which filling takes longer than an exact fit
 _AMPLE = 15  # observed cells for each parameter of a Tucker model that is to fill the holes
 _ROUNDS, _POWERS = 10, 2
-_SETTLED = 0.05  # of the error: a round that lowers what the compression loses by less is the last
+_SETTLED = 0.02  # of the error: a round that gains less is the last
+_SELECTED = 4  # times their share of the noise, that bases which are picked for it capture
 
-_HEAVIEST_SLICE = 2  # times the mean, that a slice may have of the error of sampling
+_CAUTION, _BRISK = 30.0, 0.9  # it falls after a round that leaves more than this share of the error
 
 
 class Filling(NamedTuple):
@@ -64,33 +64,38 @@ def imputed(
     first = compression(data.zero_filled(), widths, rng)
     (core, bases), squares = hosted((first, data.squared_norm * float(how.stretch)))
     small, error = Projection(core._replace(values=how.stretch * core.values), bases), 1.0
-    fresh, lost = squares[0], math.inf
+    fresh, caution = squares[0], _CAUTION
     for _ in range(_ROUNDS):
         model = widened(truncate(small.core, ranks), small.bases)
-        core = _without_faint_slices(model.core, ranks, data.shape, fresh * (how.stretch - 1))
+        core, was_cut = _without_spikes(model, caution * fresh * (how.stretch - 1))
         before, parts = error, sent((core, model.bases), data.squared_norm)
         small, (error,) = hosted(around(data, *parts, how.stretch, _POWERS))
         if error > (1 + _SETTLED) * before + precision(error).eps ** 0.75:
             return None
-        earlier, lost = lost, small.core.lost[0]
-        fresh = error * squares[0] - lost
-        if error >= (1 - _SETTLED) * before or (fresh < lost / 10 and abs(earlier - lost) < _SETTLED * lost):
+        # What the compression holds beyond the model may be no more than its share of the noise.
+        fresh, bases = error * squares[0] - small.core.lost[0], filter(is_array, small.bases)
+        freedom = small.core.held_cells + _SELECTED * sum(math.prod(basis.shape) for basis in bases)
+        noise = error * squares[0] * freedom * how.stretch / data.held_cells
+        if fresh < noise or (error >= (1 - _SETTLED) * before and not was_cut):
             return small
+        caution /= 1 if error < _BRISK * before else _CAUTION**0.5
     return None
 
 
-def _without_faint_slices(core: Dense, ranks: Ranks, shape: tuple[int, ...], noise: float) -> Array:
-    """The core, with zeros for the slices that the `noise` of sampling could have made.
+def _without_spikes(model: Projection, noise: float) -> tuple[Array, bool]:
+    """The core less any slices that so much `noise` of sampling could have made, and if it had any.
 
     They would be spikes in the holes, where no observed cell could correct them.
     """
-    values = core.values
-    for mode in (mode for mode, rank in enumerate(ranks) if rank):
-        others = tuple(axis for axis in range(values.ndim) if axis != core.axes[mode] + 1)
-        squares = np.sum(np.abs(core.values) ** 2, axis=others, keepdims=True)
-        least = min(_HEAVIEST_SLICE * noise / shape[mode], squares.max())
-        values = values * (squares >= least)
-    return values
+    core, values = model.core, model.core.values
+    for axis, basis in enumerate(core.by_axis(model.bases), start=1):
+        if basis is not None:
+            others = tuple(other for other in range(values.ndim) if other != axis)
+            squares = np.sum(np.abs(core.values) ** 2, axis=others, keepdims=True)
+            spikiness = np.max(np.abs(basis) ** 2, axis=2).reshape(squares.shape)
+            least = np.minimum(noise * spikiness / basis.shape[2], squares.max())
+            values = values * (squares >= least)
+    return values, bool(np.any(values != core.values))
 
 
 @compiled
@@ -100,6 +105,9 @@ def _evenness(data: Data) -> Array:
     variance = float(data.held_cells) / data.effective_cells() - 1 + precision(mean).eps ** 0.5
     patterns = [real(each.weights) / mean for each in data.patterns()]
     by_chance = (math.prod(each.shape) / data.held_cells for each in patterns)
-    shares = [xp.mean((p - 1) ** 2, axis=(1, 2)) / variance - c for p, c in zip(patterns, by_chance, strict=True)]
+    shares = [
+        xp.mean((p - 1) ** 2, axis=(1, 2)) / variance - c
+        for p, c in zip(patterns, by_chance, strict=True)
+    ]
     least = [xp.min(xp.mean(each, axis=axis), axis=1) for each in patterns for axis in (1, 2)]
-    return xp.stack([mean, xp.max(xp.stack(shares), axis=0), xp.min(xp.stack(least), axis=0) ])
+    return xp.stack([mean, xp.max(xp.stack(shares), axis=0), xp.min(xp.stack(least), axis=0)])

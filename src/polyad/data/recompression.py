@@ -12,7 +12,7 @@ from polyad.backend import Array, compiled, namespace
 from polyad.data.dense import Block, Dense
 from polyad.data.hosvd import Bases, Projection, Ranks, ranks_of
 from polyad.data.questions import Data, Rows
-from polyad.kernels.arrays import at_least, conj, total
+from polyad.kernels.arrays import at_least, conj, precision, total
 from polyad.kernels.norm import inner, squared_norm, unit_rows
 from polyad.kernels.products import unfolded
 from polyad.kernels.svd import orthonormal_rows
@@ -42,7 +42,8 @@ def around(data: Data, core: Array | None, rows: Rows, stretch: Array, powers: i
     if data.is_complete:
         partials = _partials(whole, core, rows, modes)
     else:
-        partials, squares = _residual_partials(data, core, rows, modes)
+        residual = _Residual(data, core, rows)
+        partials, squares = residual.partials(modes)
     bases: list[Array | None] = [None] * len(widths)
     for mode, side in zip(modes, partials, strict=True):
         if core is not None:
@@ -54,7 +55,7 @@ def around(data: Data, core: Array | None, rows: Rows, stretch: Array, powers: i
         small = whole.project(bases).noting_loss()
         squares = small.lost + squared_norm(small.values - model)
     else:
-        miss = stretch * _residual_projection(data, core, rows, bases)
+        miss = stretch * residual.projection(bases)
         lost = at_least(stretch * squares - squared_norm(miss), 0.0)
         small = Dense(model + miss, data.axes, squared_norm(model + miss) + lost, lost)
     return Around(Projection(small, tuple(bases)), data.relative(squares))
@@ -84,36 +85,51 @@ def _direction(partial: Array, core: Array, basis: Array, powers: int) -> Array:
     return side
 
 
-def _residual_partials(
-    data: Data, core: Array | None, rows: Rows, modes: Sequence[int]
-) -> tuple[list[Array], Array]:
-    """The `_partials` of the weighted residual, and the weighted ‖x − model‖²."""
-    xp, found, explained = namespace(data.squared_norm), [], []
-    for residual, block in _residuals(data, core, rows):
-        found.append(_partials(residual, core, _cut(rows, data, block), modes))
-        explained += [inner(block.model, each) for each in (residual.values, block.of(data.like))]
-    joined = [
-        xp.concat(pieces, axis=2) if data.axes[mode] == block.axis else total(pieces)
-        for mode, pieces in zip(modes, zip(*found, strict=True), strict=True)
-    ]
-    return joined, at_least(data.squared_norm - total(explained), 0.0)
+class _Residual:
+    """The weights times x − model, a block at a time.
 
+    Its own digits matter little, so that of double-precision data is kept in single precision, at
+    half the tensor's size. Any other is formed anew for each pass.
+    """
 
-def _residual_projection(data: Data, core: Array | None, rows: Rows, bases: Rows) -> Array:
-    pieces: list[Array] = []
-    for residual, block in _residuals(data, core, rows):
-        pieces.append(residual.projection(_cut(bases, data, block)))
-        if data.by_axis(bases)[block.axis] is not None:
-            pieces = [total(pieces)]
-    return namespace(pieces[0]).concat(pieces, axis=block.axis + 1)
+    def __init__(self, data: Data, core: Array | None, rows: Rows) -> None:
+        self.data, self.core, self.rows, self.xp = data, core, rows, namespace(data.squared_norm)
+        self.kept: list[tuple[Dense, Block]] = []
+        self.unit = self.xp.sqrt(data.squared_norm)[(..., *[None] * len(rows))]
 
+    def partials(self, modes: Sequence[int]) -> tuple[list[Array], Array]:
+        """Its `_partials`, and the weighted ‖x − model‖²."""
+        data, xp, found, explained = self.data, self.xp, [], []
+        for piece, block in self._pieces():
+            found.append(_partials(piece, self.core, self._cut(self.rows, block), modes))
+            explained += [inner(block.model, each) for each in (piece.values, block.of(data.like))]
+            if precision(data.like).is_double:
+                single = xp.complex64 if precision(data.like).is_complex else xp.float32
+                values = xp.astype(piece.values / self.unit, single)
+                self.kept.append((piece._replace(values=values), block._replace(model=None)))
+        joined = [
+            xp.concat(pieces, axis=2) if data.axes[mode] == block.axis else total(pieces)
+            for mode, pieces in zip(modes, zip(*found, strict=True), strict=True)
+        ]
+        return joined, at_least(data.squared_norm - total(explained), 0.0)
 
-def _residuals(data: Data, core: Array | None, rows: Rows) -> Iterator[tuple[Dense, Block]]:
-    """The weights times x − model, a block at a time."""
-    for block in Dense.of(data).blocks(core, rows):
-        yield Dense.of(data, block.of(data.like) - block.of(data.weights) * block.model), block
+    def projection(self, bases: Rows) -> Array:
+        """Its inner products with the rows that are given for some modes."""
+        xp, found = self.xp, []
+        for piece, block in self.kept or self._pieces():
+            own = [b if b is None else xp.astype(b, piece.values.dtype) for b in bases]
+            found.append(piece.projection(self._cut(own, block)))
+            if self.data.by_axis(bases)[block.axis] is not None:
+                found = [total(found)]
+        values = xp.astype(xp.concat(found, axis=block.axis + 1), self.data.like.dtype)
+        return values * self.unit if self.kept else values
 
+    def _pieces(self) -> Iterator[tuple[Dense, Block]]:
+        data = self.data
+        for block in Dense.of(data).blocks(self.core, self.rows):
+            values = block.of(data.like) - block.of(data.weights) * block.model
+            yield Dense.of(data, values), block
 
-def _cut(rows: Rows, data: Data, block: Block) -> Rows:
-    pairs = zip(rows, data.axes, strict=True)
-    return [r[..., block.part] if r is not None and axis == block.axis else r for r, axis in pairs]
+    def _cut(self, rows: Rows, block: Block) -> Rows:
+        pairs = zip(rows, self.data.axes, strict=True)
+        return [r if r is None or axis != block.axis else r[..., block.part] for r, axis in pairs]

@@ -73,11 +73,15 @@ class Weighted(_Fields, Data):
         means = [full((1, 1, size), 1 / size, self.like) for size in mask.shape]
 
         def averaged(a: int, b: int) -> Pattern:
-            weights = mask.projection([None if m in (a, b) else each for m, each in enumerate(means)])
+            weights = mask.projection(
+                [None if m in (a, b) else each for m, each in enumerate(means)]
+            )
             weights = xp.reshape(weights, (-1, mask.shape[a], mask.shape[b]))
             return Pattern(xp.broadcast_to(weights, (weights.shape[0], shape[a], shape[b])), (a, b))
 
-        return [averaged(*pair) for pair in itertools.combinations(self.by_axis(range(len(shape))), 2)]
+        return [
+            averaged(*pair) for pair in itertools.combinations(self.by_axis(range(len(shape))), 2)
+        ]
 
     def with_values(self, values: Array, weights: Array | None = None) -> Data:
         return self.target.with_values(values, weights)

@@ -26,6 +26,7 @@ _TRIAL_SWEEPS, _NEAR_BOUND = 2, 1.01  # a start this near the least possible err
 _COMPRESSED_TOL = 1e-6  # compression blurs the errors of constrained fits by more
 _HIDDEN_MUCH = 0.005  # of the error, gained in polishing: the search may have ranked starts wrongly
 _HIDDEN_MOST = 0.1  # of what the model explains: the data does not compress
+_NEAR_COMPRESSION = 1.05  # which has more parameters, and so fits some noise
 _SAME_SOLUTION = 1e-5  # the share by which the errors of starts in one optimum may differ
 
 
@@ -95,7 +96,9 @@ def _search(stand_in: StandIn, plan: Plan) -> Race:
     if bound is not None:
         trial = race(problem, prepared(problem, first), settings.changed(_TRIAL_SWEEPS))
         rows = trial.best()
-        if not (plan.starts or is_traced(bound) or np.any(trial.errors[rows] > _NEAR_BOUND * bound)):
+        if not (
+            plan.starts or is_traced(bound) or np.any(trial.errors[rows] > _NEAR_BOUND * bound)
+        ):
             if stand_in.is_compressed and settings.rule.tol == plan.settings.rule.tol:
                 return trial
             return race(problem, take_starts(trial.blocks, rows), settings)
@@ -147,7 +150,7 @@ def _polish(problem: Problem, stand_in: StandIn, searched: Race, plan: Plan) -> 
         blocks = take_starts(searched.blocks, rows)
         blocks = expanded(blocks, stand_in.bases) if stand_in.bases else blocks
         raced = polished(problem, blocks, settings, searched.diverging()[rows])
-        if stand_in.is_filled:  # the filling may have hidden a component
+        if stand_in.is_filled and not _explains_all(stand_in, raced):  # a component may be hidden
             raced = problem.family.repair(problem, raced.blocks, raced, settings)
         return raced.winners()
 
@@ -171,6 +174,13 @@ def _polish(problem: Problem, stand_in: StandIn, searched: Race, plan: Plan) -> 
     blocks, outcome, _ = fits[0][1]
     endpoints = Endpoints(everyone.blocks, everyone.errors, stand_in.bases)
     return Fit(blocks, outcome._replace(start_errors=ended), endpoints)
+
+
+def _explains_all(stand_in: StandIn, raced: Race) -> bool:
+    """Whether a fit of the data is about as good as the whole of its compression."""
+    assert stand_in.small is not None
+    core = stand_in.small.core
+    return bool(np.all(raced.errors < _NEAR_COMPRESSION * core.lost / core.squared_norm))
 
 
 def _runner_up(errors: np.ndarray, best: int) -> tuple[np.ndarray, float]:

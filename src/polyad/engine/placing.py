@@ -48,7 +48,12 @@ def on_the_host(problem: Problem, plan: Plan) -> tuple[Problem, Plan] | None:
     if belongs_on_host(squares, squares.shape[0], data.held_cells) and data.kind == "dense":
         return hosted((problem, plan))
     is_small = isinstance(squares, np.ndarray) and len(squares) * data.held_cells <= HOST_CELLS
-    if not is_small or precision(squares).is_double or problem.likelihood or not plan.settings.rule.tol:
+    if (
+        not is_small
+        or precision(squares).is_double
+        or problem.likelihood
+        or not plan.settings.rule.tol
+    ):
         return None
     if not problem.family.multilinear_ranks(data.shape):
         return None
@@ -87,7 +92,9 @@ def stand_in_for(
         ridge = None if problem.ridge is None else problem.ridge * stretch
         problem = problem._replace(scales=scales, ridge=ridge)
     if problem.is_free:
-        return StandIn(problem._replace(data=small.core), settings, small, small.bases, is_filled=bool(stretch))
+        return StandIn(
+            problem._replace(data=small.core), settings, small, small.bases, is_filled=bool(stretch)
+        )
     full_size = Compressed(tuple(small), small.core.axes, small.core.squared_norm)
     return StandIn(problem._replace(data=full_size), settings, small, (), True, bool(stretch))
 

@@ -10,7 +10,11 @@ from polyad.engine.sweep import Sweep
 
 
 def race(
-    problem: Problem, blocks: Blocks, settings: Settings, diverging: Array = None, run: Run | None = None
+    problem: Problem,
+    blocks: Blocks,
+    settings: Settings,
+    diverging: Array = None,
+    run: Run | None = None,
 ) -> Race:
     """Run the family's methods from feasible starts, or carry on a `run` of another method.
 
@@ -37,11 +41,15 @@ def resumed(problem: Problem, raced: Race, settings: Settings) -> Race:
     return race(problem, raced.blocks, settings, run=raced.run)
 
 
-def finished(problem: Problem, blocks: Blocks, run: Run, rule: Rule, is_predicted: bool = False) -> Race:
+def finished(
+    problem: Problem, blocks: Blocks, run: Run, rule: Rule, is_predicted: bool = False
+) -> Race:
     """The race that ended in `blocks`. Errors that a stand-in has predicted are measured."""
     monitor = run.monitor
     if problem.likelihood is None:
-        errors = read(_measured(problem, blocks, monitor.error * (not is_predicted), monitor.cancellation))
+        errors = read(
+            _measured(problem, blocks, monitor.error * (not is_predicted), monitor.cancellation)
+        )
         return Race(blocks, errors, run, rule)
     if (least := problem.likelihood.loss.separation) and not problem.is_penalised:
         separated = monitor.error * read(problem.likelihood.squared_norm) < least

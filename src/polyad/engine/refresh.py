@@ -4,7 +4,6 @@ However many iterations a round needs, they run on a small core, and on the host
 where the data's own gradient vanishes, so the optimum is the same as that of exact sweeps.
 """
 
-
 import math
 
 import numpy as np
@@ -24,6 +23,7 @@ from polyad.engine.race import finished, race
 from polyad.kernels.arrays import precision
 
 _FIRST_SWEEPS, _ROUND_ITERATIONS = 4, 60
+_FAST_FALL, _SURE = 0.1, 1e-6  # the latter of the error: a gain whose prediction is as good as true
 _DIVERGING_GAIN = 1e-3  # of the error
 _FEW_ROUNDS, _MOST_ROUNDS = 6, 40  # after which the family's own methods take over
 _ROUND_TOL = 1e-2  # of the last round's gain: what a round may leave to the next
@@ -37,13 +37,18 @@ def polished(problem: Problem, start: Blocks, settings: Settings, diverging: Arr
         return race(problem, blocks, settings, diverging)
     run = Run(None, Monitor.new(blocks[0], diverging))
     if problem.is_free and data.is_complete:  # a few sweeps are often enough
-        first = race(problem, blocks, settings.changed(min(_FIRST_SWEEPS, settings.max_iter)), diverging)
+        first = race(
+            problem, blocks, settings.changed(min(_FIRST_SWEEPS, settings.max_iter)), diverging
+        )
         if _is_over(run := first.run, settings):
             return first
         blocks = first.blocks
     blocks, run = _rounds(problem, blocks, run, settings, how)
     if _is_over(run, settings):
-        return finished(problem, blocks, run, settings.rule, is_predicted=True)
+        is_rough = (
+            not precision(data.like).is_double or run.monitor.rate > _SURE * run.monitor.error
+        )
+        return finished(problem, blocks, run, settings.rule, bool(is_rough))
     return race(problem, blocks, settings, run.monitor.growing, run)
 
 
@@ -77,11 +82,21 @@ def _rounds(
             return kept, run  # the holes are not as even as they seemed
         local, own, _, bases, *_ = placing.stand_in_for(problem, settings, small, how.stretch)
         start = within(placing.returned(here, local.data), bases)
-        found = race(local, start, own.changed(_ROUND_ITERATIONS, tol=max(_ROUND_TOL * rule.tol, tol)), run.monitor.growing)
+        found = race(
+            local,
+            start,
+            own.changed(_ROUND_ITERATIONS, tol=max(_ROUND_TOL * rule.tol, tol)),
+            run.monitor.growing,
+        )
         kept, blocks = blocks, placing.returned(expanded(found.blocks, bases), data)
         gain = np.nansum(np.concat(found.run.trace, axis=2)[1], axis=1)
         after = found.errors if problem.is_penalised else np.maximum(error - gain, 0)
-        run = _noting(run, Report(after[:, None], gain[:, None], gain, found.run.monitor.cancellation), found.diverging(), rule)
+        run = _noting(
+            run,
+            Report(after[:, None], gain[:, None], gain, found.run.monitor.cancellation),
+            found.diverging(),
+            rule,
+        )
         settings.progress.advance(1, after)
         if _is_over(run, settings):
             break
@@ -95,6 +110,10 @@ def _noting(run: Run, report: Report, diverging: Array, rule: Rule) -> Run:
     dtype = run.monitor.error.dtype
     report = Report(*(column.astype(dtype) for column in report))
     monitor = judged(run.monitor, report, rule)
+    # Where gains fall fast, the next is all that is left, and no round need be made to see it.
+    fall = report.rate / run.monitor.rate
+    if run.iterations and fall < _FAST_FALL and 2 * fall * report.rate < rule.tol * monitor.error:
+        monitor = monitor._replace(status=np.full(1, Status.CONVERGED.value))
     is_diverging = diverging & (report.rate < _DIVERGING_GAIN * report.errors[:, 0])
     status = np.where(is_diverging, Status.DIVERGING.value, monitor.status).astype(np.int32)
     monitor = monitor._replace(status=status, growing=diverging)

@@ -71,7 +71,11 @@ def regularized(problem: Problem, found: Fit, plan: Plan) -> Fit:
     if not chosen.any():
         return _excused(problem, found, exact, plan.settings)
     is_tried = np.array_equal(tried, chosen)
-    raced = resumed(ridged(chosen), raced, settings) if is_tried else race(ridged(chosen), blocks, settings)
+    raced = (
+        resumed(ridged(chosen), raced, settings)
+        if is_tried
+        else race(ridged(chosen), blocks, settings)
+    )
     return _merged(found, raced.winners(), chosen)
 
 
@@ -99,7 +103,10 @@ def _merged(exact: Fit, ridged: Fit, ridge: np.ndarray) -> Fit:
     used, old, new = ridge > 0, exact.outcome, ridged.outcome
     both = side_by_side([exact.blocks, ridged.blocks], len(used))
     length = max(old.trace.shape[2], new.trace.shape[2])
-    traces = (np.pad(t, [(0, 0), (0, 0), (0, length - t.shape[2])], constant_values=np.nan) for t in (new.trace, old.trace))
+    traces = (
+        np.pad(t, [(0, 0), (0, 0), (0, length - t.shape[2])], constant_values=np.nan)
+        for t in (new.trace, old.trace)
+    )
     outcome = old._replace(
         error=np.where(used, new.error, old.error),
         status=np.where(used, new.status, old.status),

@@ -58,7 +58,9 @@ def laid_out(x: Array, axes: tuple[int, ...]) -> Array:
     return (backend.view or backend.xp.reshape)(backend.contiguous(x), shape)
 
 
-def with_long_mode_outside(arrays: tuple[Array, ...], axes: Shape) -> tuple[tuple[Array, ...], Shape]:
+def with_long_mode_outside(
+    arrays: tuple[Array, ...], axes: Shape
+) -> tuple[tuple[Array, ...], Shape]:
     """Arrays like the data, and their axes, with a mode that is by far the longest at an end.
 
     Passes with many columns, as those over weights are, then form nothing large.

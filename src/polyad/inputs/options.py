@@ -87,10 +87,21 @@ class Options:
         max_iter = checks.whole_number(max_iter, "max_iter")
         is_auto = isinstance(self.starts, str) and self.starts == "auto"
         starts = None if is_auto else checks.whole_number(self.starts, "starts")
-        rule = Rule(tol, limits.eps, data.squared_norm.shape[0], max(data.shape), may_ease=self.tol is None)
+        rule = Rule(
+            tol, limits.eps, data.squared_norm.shape[0], max(data.shape), may_ease=self.tol is None
+        )
         with Progress(title, self.progress) as bar:
             settings = Settings(rule, max_iter, bar)
-            yield Plan(modes, loss, self.init, starts, checks.generator(self.seed), settings, None, self.regularize)
+            yield Plan(
+                modes,
+                loss,
+                self.init,
+                starts,
+                checks.generator(self.seed),
+                settings,
+                None,
+                self.regularize,
+            )
 
 
 _NAMES = [field.name for field in dataclasses.fields(Options)]

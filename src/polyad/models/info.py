@@ -128,7 +128,8 @@ def _untried(modes: Sequence[Combined]) -> str:
     remedies = {
         "a lower rank": False,
         "constraints='nonnegative'": any(mode.items for mode in free),
-        "nonnegativity in every mode": all(c.nonnegative for c in free) or not any(c.nonnegative for c in free),
+        "nonnegativity in every mode": all(c.nonnegative for c in free)
+        or not any(c.nonnegative for c in free),
         "a Ridge penalty": any(mode.is_penalised for mode in free),
     }
     return " or ".join(remedy for remedy, is_moot in remedies.items() if not is_moot)
@@ -140,7 +141,9 @@ def described(job: Job, outcome: Outcome, core: Array | None, rows: Rows) -> dic
     if problem.likelihood:
         error, deviance = map(read, _under_loss(problem.likelihood, core, rows))
         deviance = deviance * (1 if (scale := tensor.scaling.weight_scale) is None else read(scale))
-    elif problem.is_penalised or outcome.ridge is not None or tensor.scaling.weight_scale is not None:
+    elif (
+        problem.is_penalised or outcome.ridge is not None or tensor.scaling.weight_scale is not None
+    ):
         error = read(_plain_error(tensor.data, core, rows))
     return {
         "info": Info.of(outcome, tensor.scaling.batch_shape, error, deviance),

@@ -32,13 +32,17 @@ def contributions(data: Data, factors: Factors) -> np.ndarray:
     return np.asarray(read(_contributions(data, factors)))
 
 
-def strongest_left(problem: Problem, factors: Factors, rng: np.random.Generator, count: int = 1) -> Candidate:
+def strongest_left(
+    problem: Problem, factors: Factors, rng: np.random.Generator, count: int = 1
+) -> Candidate:
     """Of several components that are each fitted alone to the residual, the `count` best."""
     data = problem.data
     probes = max(count, _PROBES if data.held_cells <= _LARGE else _FEW_PROBES)
     # Many that went on for long would all find the same one.
     sweeps = _SWEEPS if count == 1 else 1
-    component, gain = _strongest_left(problem, factors, starts.draw(data, probes, 1, rng), count, sweeps)
+    component, gain = _strongest_left(
+        problem, factors, starts.draw(data, probes, 1, rng), count, sweeps
+    )
     return Candidate(component, read(gain))
 
 
@@ -64,7 +68,9 @@ def _contributions(data: Data, factors: Factors) -> Array:
 
 
 @compiled
-def _strongest_left(problem: Problem, factors: Factors, probes: Factors, kept: int, sweeps: int) -> tuple[Factors, Array]:
+def _strongest_left(
+    problem: Problem, factors: Factors, probes: Factors, kept: int, sweeps: int
+) -> tuple[Factors, Array]:
     """The residual is never formed: the model's part of it is an MTTKRP of the weights."""
     data, xp, (tensors, rank, _) = problem.data, namespace(factors[0]), factors[0].shape
     rows = [xp.broadcast_to(unit_rows(each), (tensors, *each.shape[1:])) for each in probes]

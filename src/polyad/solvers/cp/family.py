@@ -82,7 +82,9 @@ class CP(Family):
         if not tol or problem.likelihood or problem.coupled:
             return [sweeps(stride)]
         if not (problem.is_free and data.is_complete):
-            limit = _suits_projection(problem) and costs.sweeps_before_projected(data, self.rank, starts)
+            limit = _suits_projection(problem) and costs.sweeps_before_projected(
+                data, self.rank, starts
+            )
             return [sweeps(stride, limit or None), gauss_newton.method(is_close=limit == 2)]
         if is_close and data.is_streamed and len(data.shape) > 2:  # passes are too dear for sweeps
             return [gauss_newton.method(is_close=True)]
@@ -124,7 +126,10 @@ class CP(Family):
     def reduce(self, problem: Problem, plan: Plan) -> StandIn:
         data, settings, small = problem.data, plan.settings, plan.shared
         if (how := holes_to_fill(problem, plan)) and how.is_even:
-            ranks, widths = self.multilinear_ranks(data.shape), costs.core_widths(data.shape, self.rank)
+            ranks, widths = (
+                self.multilinear_ranks(data.shape),
+                costs.core_widths(data.shape, self.rank),
+            )
             if filled := imputed(data, ranks, widths, how, plan.rng):
                 return stand_in_for(problem, settings, filled, how.stretch)
         if small is not None and any(ranks_of(small.bases)):  # as much as this rank needs

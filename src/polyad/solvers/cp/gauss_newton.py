@@ -74,7 +74,9 @@ def _begin(factors: Factors, damping: float, pattern: Pattern | None) -> Trust:
     factors = balanced(factors)  # sweeps let sizes drift apart, until Gram matrices overflow
     zeros = tuple(namespace(factor).zeros_like(factor) for factor in factors)
     nothing = full(factors[0].shape[:1], 0, real(factors[0]))
-    return Trust(Point(factors, zeros, nothing, nothing), zeros, nothing, nothing + damping, pattern)
+    return Trust(
+        Point(factors, zeros, nothing, nothing), zeros, nothing, nothing + damping, pattern
+    )
 
 
 def step(problem: Problem, state: Trust, count: int) -> tuple[Trust, Report]:

@@ -29,7 +29,9 @@ _REFITTED = 1  # times what a component alone can explain of noise, that it can 
 _ROUNDS, _MOST_REMOVALS = 3, 8
 _AGREEING = 3  # starts, which leave no doubt of an optimum
 _SAME, _ALIKE = 1e-3, 0.02  # the shares by which errors of one optimum differ: settled, and rough
-_PLAIN = 0.3  # of the error: a component that the residual plainly holds
+# Shares of the error: a component that the residual plainly holds, and one for which large data is
+# worth fitting anew.
+_PLAIN, _WORTHWHILE = 0.3, 0.04
 _ROOM = 0.1  # of the error, that one more component must gain for an exchange to be worth trying
 
 
@@ -48,7 +50,9 @@ def repaired(problem: Problem, raced: Race, settings: Settings) -> Race:
     """A race from better starts than its winners if there are any, or else `raced` to its end."""
     best = _Best(problem, raced, settings)
     is_doubted = (_agreeing(raced, _SAME) < _AGREEING) & (len(raced.errors) > settings.rule.tensors)
-    if not (problem.data.is_complete or all(c.by_entry for c in problem.modes) or problem.is_penalised):
+    if not (
+        problem.data.is_complete or all(c.by_entry for c in problem.modes) or problem.is_penalised
+    ):
         best.offered(best.relaxed())
     may_regrow = True
     for _ in range(_ROUNDS):
@@ -80,7 +84,9 @@ def grown_start(problem: Problem, settings: Settings) -> tuple[Blocks, Settings 
         return raced.blocks, None
     if np.all(gain <= raced.errors * noise_share(data)):
         return raced.blocks, settings
-    is_short = eased is not settings and np.all(contributions(data, raced.blocks).min(axis=1) > gain)
+    is_short = eased is not settings and np.all(
+        contributions(data, raced.blocks).min(axis=1) > gain
+    )
     return raced.blocks, eased if is_short else None
 
 
@@ -107,7 +113,9 @@ def _grown(problem: Problem, brief: Settings, rng: np.random.Generator) -> tuple
 
 
 def _refitted(problem: Problem, blocks: Blocks, candidate: Candidate, brief: Settings) -> Race:
-    wider = problem._replace(family=replace(problem.family, rank=blocks[0].shape[1] + candidate.factors[0].shape[1]))
+    wider = problem._replace(
+        family=replace(problem.family, rank=blocks[0].shape[1] + candidate.factors[0].shape[1])
+    )
     return race(wider, _joined(wider, blocks, candidate.factors), brief)
 
 
@@ -140,20 +148,27 @@ class _Best:
         """What the residual holds, and which models waste a component; or None if all is well."""
         data, errors = self.problem.data, self.errors
         least = contributions(data, self.blocks).min(axis=1)
-        is_cheap = not data.is_complete and data.held_cells <= HOST_CELLS
-        is_open = (is_doubted | is_cheap | (least < errors)) & (errors > (100 * self.brief.rule.eps) ** 2)
+        is_small = data.held_cells <= HOST_CELLS
+        is_open = (is_doubted | (is_small and not data.is_complete) | (least < errors)) & (
+            errors > (100 * self.brief.rule.eps) ** 2
+        )
         if not is_open.any():
             return None
         candidate = strongest_left(self.problem, self.blocks, self.rng)
         is_open &= candidate.gain > errors * noise_share(data)
         is_plain = (candidate.gain > _PLAIN * errors) & (not data.is_complete)
-        is_suspect = is_open & (is_plain | (least < 2 * candidate.gain))
+        is_worthwhile = is_small | (candidate.gain > _WORTHWHILE * errors)
+        is_suspect = is_open & is_worthwhile & (is_plain | (least < 2 * candidate.gain))
         return (candidate, is_suspect) if np.any(is_suspect | (is_open & is_doubted)) else None
 
     def relaxed(self) -> Race:
         """A refit by way of the free model, since sweeps cannot cross a set that is not convex."""
         problem = self.problem
-        free = race(Problem.plain(problem.family, problem.data), self.blocks, self.brief.changed(2 * _ITERATIONS))
+        free = race(
+            Problem.plain(problem.family, problem.data),
+            self.blocks,
+            self.brief.changed(2 * _ITERATIONS),
+        )
         return race(problem, prepared(problem, free.blocks), self.brief)
 
     def exchanged(self, candidate: Candidate) -> Race | None:

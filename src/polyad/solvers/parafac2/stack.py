@@ -59,7 +59,9 @@ def _completed(stack: Data, rank: int, plan: Plan) -> Dense:
     brief = plan.settings.changed(_FILL_SWEEPS, tol=_FILL_TOL)
     ridge = full((1, 1, 1), _FILL_RIDGE, stack.squared_norm)
     problem = Problem(CP(min(rank, *stack.shape)), stack, (FREE, FREE), ridge=ridge)
-    first = driver.fit(problem, plan._replace(init="auto", starts=1, settings=brief, regularize=False)).blocks
+    first = driver.fit(
+        problem, plan._replace(init="auto", starts=1, settings=brief, regularize=False)
+    ).blocks
     second = race(problem._replace(ridge=_error(stack, first)), first, brief)
     return filled(stack, None, second.blocks)
 

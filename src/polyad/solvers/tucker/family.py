@@ -183,10 +183,14 @@ class Tucker(Family):
             if small is None:
                 return self.named_start(problem, plan), None
             start = rough_hosvd(small.core, self.ranks, plan.rng)
-            return self._start(problem, start if stand_in.bases else widened(start, small.bases)), None
+            return self._start(
+                problem, start if stand_in.bases else widened(start, small.bases)
+            ), None
         # No constrained fit beats the free one, and a change of its bases may meet the constraints.
         free = Problem.plain(Tucker(self.ranks), small.core if small else problem.data)
-        own = plan._replace(starts=1, regularize=False, settings=settings.changed(_FREE_SWEEPS, tol=WEIGHTED_TOL))
+        own = plan._replace(
+            starts=1, regularize=False, settings=settings.changed(_FREE_SWEEPS, tol=WEIGHTED_TOL)
+        )
         (*bases, core), outcome, _ = driver.fit(free, own)
         start = Projection(Dense.of(free.data, core), tuple(bases))
         start = for_each_start(widened(start, small.bases) if small else start, count)
@@ -198,9 +202,15 @@ class Tucker(Family):
         return problem, starts, settings.changed(growth.FIRST_LOOK) if is_checked else settings
 
     def repair(self, problem: Problem, starts: Blocks, raced: Race, settings: Settings) -> Race:
-        return growth.repaired(problem, raced, settings) if growth.applies(problem, settings) else raced
+        return (
+            growth.repaired(problem, raced, settings)
+            if growth.applies(problem, settings)
+            else raced
+        )
 
-    def _turned(self, problem: Problem, model: Projection, rng: np.random.Generator, error: Array) -> Projection:
+    def _turned(
+        self, problem: Problem, model: Projection, rng: np.random.Generator, error: Array
+    ) -> Projection:
         """The same models, each in its own bases that are near to meeting the constraints."""
         signed = []
         for mode, (basis, constraints) in enumerate(zip(model.bases, problem.modes, strict=True)):
@@ -208,8 +218,21 @@ class Tucker(Family):
                 signed.append(mode)
             elif constraints.items:
                 model = in_basis(model, mode, suited(basis, constraints, rng))
-        noise = {mode: gaussian(rng, model.bases[mode][:, :1, :].shape, model.core.like) for mode in signed}
-        return turned(model, tuple(noise), tuple(noise.values()), self.nonnegative_core, placing.returned(error, problem.data)) if signed else model
+        noise = {
+            mode: gaussian(rng, model.bases[mode][:, :1, :].shape, model.core.like)
+            for mode in signed
+        }
+        return (
+            turned(
+                model,
+                tuple(noise),
+                tuple(noise.values()),
+                self.nonnegative_core,
+                placing.returned(error, problem.data),
+            )
+            if signed
+            else model
+        )
 
     def canonical(self, problem: Problem, blocks: Blocks) -> Projection:
         """The model, in canonical form along the modes that are free to rotate."""
@@ -222,7 +245,10 @@ class Tucker(Family):
         if problem.is_free:
             return *model.bases, model.core.values
         pairs = zip(model.bases, problem.modes, strict=True)
-        bases = tuple(suited(basis, c, np.random.default_rng(0)) if c.solver.by_prox else basis for basis, c in pairs)
+        bases = tuple(
+            suited(basis, c, np.random.default_rng(0)) if c.solver.by_prox else basis
+            for basis, c in pairs
+        )
         return from_bases(problem.data, bases, False)
 
 

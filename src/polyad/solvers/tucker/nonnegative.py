@@ -21,7 +21,9 @@ _DAMPING, _LOOSENING, _TIGHTENING = 0.1, 0.3, 5.0
 
 
 @compiled
-def turned(model: Projection, modes: tuple[int, ...], noise: Bases, with_core: bool, error: Array) -> Projection:
+def turned(
+    model: Projection, modes: tuple[int, ...], noise: Bases, with_core: bool, error: Array
+) -> Projection:
     """The same real models with nonnegative factors in `modes`, or nearly, and `with_core` too.
 
     Each of a batch of tensors, with its relative `error`, has some models that `noise` sets apart.
@@ -37,7 +39,9 @@ def turned(model: Projection, modes: tuple[int, ...], noise: Bases, with_core: b
         core, _, rows, dampings = carry[0], carry[1], list(carry[2]), list(carry[3])
         costs = []
         for k, mode in enumerate(modes):
-            core, rows[k], dampings[k], cost = _step(core, rows[k], dampings[k], axes[mode], with_core)
+            core, rows[k], dampings[k], cost = _step(
+                core, rows[k], dampings[k], axes[mode], with_core
+            )
             costs.append(cost)
         return core, total(costs), tuple(rows), tuple(dampings)
 
@@ -48,7 +52,12 @@ def turned(model: Projection, modes: tuple[int, ...], noise: Bases, with_core: b
     is_cheap = max(bases[mode].shape[1] for mode in modes) < _HIGH_RANK
     rounds = _ROUNDS if is_cheap and (backend.compiler or backend.on_host(core)) else _FEW_ROUNDS
     ones = xp.ones_like(real(core[(..., *[0] * len(axes))]))
-    start = core, ones * xp.inf, tuple(bases[mode] for mode in modes), (_DAMPING * ones,) * len(modes)
+    start = (
+        core,
+        ones * xp.inf,
+        tuple(bases[mode] for mode in modes),
+        (_DAMPING * ones,) * len(modes),
+    )
     core, _, rows, _ = repeat(advance, start, rounds, unfinished)
     for mode, basis in zip(modes, rows, strict=True):
         bases[mode] = at_least(basis, 0.0)
@@ -69,7 +78,9 @@ def _anchors(basis: Array, jitter: Array) -> Array:
     return xp.concat(picked, axis=2)
 
 
-def _step(core: Array, basis: Array, damping: Array, axis: int, with_core: bool) -> tuple[Array, ...]:
+def _step(
+    core: Array, basis: Array, damping: Array, axis: int, with_core: bool
+) -> tuple[Array, ...]:
     """A damped Gauss–Newton step of (1 + E) basis and (1 + Eᵀ)⁻¹ core, on their negative entries."""
     xp, (batch, rank, _) = namespace(basis), basis.shape
     identity, norms = eye(rank, basis), row_norms(basis) + precision(basis).tiny
@@ -91,11 +102,18 @@ def _step(core: Array, basis: Array, damping: Array, axis: int, with_core: bool)
     matrix = (weights[..., None] * own)[:, :, :, None, :] * identity[:, None, :, None]
     matrix = matrix + xp.permute_dims(seen, (0, 2, 1, 3))[..., None] * identity[:, None, :]
     # A row's own size is of no account, and is held still.
-    stiffness = xp.reshape((damping[:, None, None] + identity / precision(basis).eps ** 0.5) * weights, (batch, -1, 1))
+    stiffness = xp.reshape(
+        (damping[:, None, None] + identity / precision(basis).eps ** 0.5) * weights, (batch, -1, 1)
+    )
     matrix = xp.reshape(matrix, (batch, rank**2, -1)) + stiffness * eye(rank**2, basis)
     change = solve(matrix, xp.reshape(weights * pull - push.mT, (batch, -1, 1)))
     turn = identity + xp.reshape(change, (batch, rank, rank))
     new = turn @ basis, mode_product(core, solve_square(turn.mT, 0 * turn + identity), axis)
     helps = (after := cost(*new)) <= (before := cost(basis, core))
     damping = damping * xp.where(helps, _LOOSENING, _TIGHTENING + 0 * damping)
-    return choose(helps, new[1], core), choose(helps, new[0], basis), at_most(at_least(damping, precision(basis).eps), 1e3), xp.where(helps, after, before)
+    return (
+        choose(helps, new[1], core),
+        choose(helps, new[0], basis),
+        at_most(at_least(damping, precision(basis).eps), 1e3),
+        xp.where(helps, after, before),
+    )

@@ -71,7 +71,9 @@ def _suited(basis: Array, constraints: Combined, mixtures: Array) -> Array:
     def newton_step(mixtures: Array) -> Array:
         """The projection is linear in pieces, so differences give its exact derivative."""
         own, step, identity = miss(mixtures), precision(basis).eps ** 0.5, eye(rank, basis)
-        slopes = xp.stack([(miss(mixtures + step * each) - own) / step for each in identity], axis=3)
+        slopes = xp.stack(
+            [(miss(mixtures + step * each) - own) / step for each in identity], axis=3
+        )
         # The change is across the row, since shrinking it would lessen any miss.
         slopes = slopes - mixtures[..., None] * own[..., None, :]
         gram = row_gram(slopes) + mixtures[..., None] * mixtures[..., None, :]
@@ -80,7 +82,11 @@ def _suited(basis: Array, constraints: Combined, mixtures: Array) -> Array:
         return projected(xp.where(row_norms(miss(new)) < row_norms(own), new, mixtures))
 
     rows = repeat(newton_step, repeat(projected, mixtures, _PROJECTIONS), _REFINEMENTS) @ basis
-    misses, left, picked = row_norms(feasible(rows) - rows) + precision(basis).eps ** 0.375, rows, []
+    misses, left, picked = (
+        row_norms(feasible(rows) - rows) + precision(basis).eps ** 0.375,
+        rows,
+        [],
+    )
     for r in range(rank):
         best = xp.argmax(row_norms(left) / misses, axis=1, keepdims=True)[:, :, r : r + 1, :]
         row, new = (xp.take_along_axis(a[:, :, r : r + 1, :], best, axis=1) for a in (rows, left))
