@@ -1,17 +1,18 @@
 """Ways to see, on a CPU, what a computation would do on a GPU."""
 
-import dataclasses
 from collections import Counter
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import jax
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from polyad.backend import map_arrays, registry
+from polyad.backend import first_array, map_arrays
 from polyad.engine import loop
 from polyad_backends.torch import BACKEND
+from tests.cells import use_variant
 
 # Calls after which PyTorch waits for a CUDA device, or that copy from the host.
 WAITING = {
@@ -45,28 +46,39 @@ class Recorder(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
+class Traffic(NamedTuple):
+    """The sizes that were read from a device and sent to it, and each step's first call there."""
+
+    reads: list
+    sends: list
+    steps: dict
+
+
 @contextmanager
-def as_if_on_a_device(monkeypatch):
-    """Treat CPU tensors as a device's. Yields the sizes read back, and each step's first call."""
-    reads, steps = [], {}
+def as_if_on_a_device(monkeypatch, host_cells=0):
+    """Treat CPU tensors as a GPU's. By default, NumPy takes over none of the work."""
+    traffic = Traffic([], [], {})
 
     def to_host(x):
-        reads.append(x.numel())
+        traffic.reads.append(x.numel())
         return BACKEND.to_host(x)
 
+    def from_host(x, device):
+        traffic.sends.append(x.size)
+        return BACKEND.from_host(x, device)
+
     def spy(step, problem, run, settings, stride):
-        steps.setdefault(
-            (step, repr(map_arrays(lambda a: a.shape, problem))), (step, problem, run.state)
-        )
+        if isinstance(first_array(run.state), torch.Tensor):
+            key = step, repr(map_arrays(lambda a: a.shape, problem))
+            traffic.steps.setdefault(key, (step, problem, run.state))
         return survivors(step, problem, run, settings, stride)
 
     survivors = loop._iterate_survivors
-    device = dataclasses.replace(BACKEND, on_host=lambda x: False, to_host=to_host)
     with monkeypatch.context() as patch:
-        patch.setattr(registry, "_by_name", registry._by_name | {"torch": device})
-        patch.setattr(registry, "_by_type", {})
+        moves = {"to_host": to_host, "from_host": from_host}
+        use_variant(patch, BACKEND, on_host=lambda x: False, host_cells=host_cells, **moves)
         patch.setattr(loop, "_iterate_survivors", spy)
-        yield reads, steps
+        yield traffic
 
 
 def on_a_fake_device(function, *arguments):

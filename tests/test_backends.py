@@ -15,9 +15,10 @@ import pytest
 import torch
 
 import polyad
-from polyad.backend import registry
+from polyad.backend import Placement, registry
 from polyad.kernels.mttkrp import contract
 from polyad_backends.numpy import BACKEND as NUMPY
+from tests.cells import use_variant
 from tests.oracles import distance, low_rank, noisy, tensor_of
 
 
@@ -133,7 +134,8 @@ def test_jax_keeps_double_precision_without_changing_its_setting():
 
 @pytest.mark.parametrize("fit", [polyad.cp, polyad.tucker, polyad.hosvd])
 @pytest.mark.filterwarnings("ignore::polyad.ConvergenceWarning")
-def test_jax_compiles_once_for_a_shape(fit, caplog):
+def test_jax_compiles_once_for_a_shape(fit, caplog, monkeypatch):
+    use_variant(monkeypatch, Placement.named("jax", "cpu").backend, host_cells=0)
     shape = (41, 37, 33)
     tensors = [low_rank(shape=shape), noisy(low_rank(shape=shape, rank=5, seed=4), 0.5)]
     compilations = []
@@ -144,6 +146,17 @@ def test_jax_compiles_once_for_a_shape(fit, caplog):
         compilations.append(caplog.text.count("Compiling"))
         assert distance(tensor_of(model), x) == pytest.approx(model.info.relative_error)
     assert compilations[0] > 0 == compilations[1]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_jax_compiles_nothing_for_an_array_in_host_memory(caplog):
+    x = jax.device_put(noisy(low_rank(shape=(21, 19, 17)), 0.1).astype(np.float32))
+    with jax.log_compiles():
+        model = polyad.cp(x, 3, constraints="nonnegative")
+        study = polyad.select_rank(x, range(1, 5))
+    assert "Compiling" not in caplog.text
+    assert isinstance(model.weights, jax.Array)
+    assert isinstance(study.models[3].factors[0], jax.Array)
 
 
 def test_importing_is_light():

@@ -207,7 +207,7 @@ FAULTS = {
         (polyad.Ridge, "pose", lambda self, problem: problem),
     ),
     "a constraint is dropped": (
-        ("`tucker`", "NaN", "U"),
+        ("`cp`", "NaN", "U"),
         (
             combined.Demands,
             "update",

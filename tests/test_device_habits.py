@@ -10,7 +10,8 @@ import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException
 
 import polyad
-from polyad.engine import sweep
+from benchmarks.workloads import from_factors, planted, with_noise
+from polyad.backend import HOST_CELLS
 from polyad.solvers.tucker.hooi import HOOI
 from tests.harnesses import (
     Recorder,
@@ -46,7 +47,7 @@ every_solver = pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)
 
 @every_solver
 def test_steps_are_pure_and_the_data_stays_put(solver, monkeypatch):
-    with as_if_on_a_device(monkeypatch) as (reads, steps):
+    with as_if_on_a_device(monkeypatch) as (reads, _, steps):
         model = solver(torch.tensor(X))
         if hasattr(model, "transform"):
             model.residuals(torch.tensor(X))
@@ -61,27 +62,55 @@ def test_steps_are_pure_and_the_data_stays_put(solver, monkeypatch):
                 on_a_fake_device(step, problem, state, 1)
 
 
-def test_a_device_is_checked_every_ten_sweeps(monkeypatch):
-    counts, step = [], sweep.step
-    monkeypatch.setattr(sweep, "step", lambda *a: counts.append(a[2]) or step(*a))
-    with as_if_on_a_device(monkeypatch):
-        polyad.cp(torch.tensor(X), 9, constraints="nonnegative", init="random")
-    assert len(counts) > 1
-    assert set(counts) == {10}
+def collinear(kind, rank):
+    rng = np.random.default_rng(rank)
+    if kind != "nonnegative":
+        x = planted((96, 90, 84), rank, 0.9, 0.05, seed=rank)
+        return np.where(rng.random(x.shape) < 0.3, np.nan, x) if kind == "missing" else x
+    return with_noise(from_factors([rng.random((n, rank)) + 0.3 for n in (96, 90, 84)]), 0.05, rng)
+
+
+@pytest.mark.parametrize("rank", [8, 16])
+@pytest.mark.parametrize("kind", ["plain", "nonnegative", "missing"])
+def test_a_collinear_fit_leaves_its_small_work_to_the_host(kind, rank, monkeypatch):
+    x = collinear(kind, rank)
+    options = {"constraints": "nonnegative"} if kind == "nonnegative" else {}
+    tensor = torch.tensor(x, dtype=torch.float32)
+    with as_if_on_a_device(monkeypatch, HOST_CELLS) as traffic, Recorder() as recorder:
+        model = polyad.cp(tensor, rank, **options)
+    assert recorder.calls <= 5000
+    assert recorder.waits.total() + len(traffic.reads) <= 50  # the former counts each send
+    assert max(traffic.reads) < x.size / 6
+    assert model.weights.dtype == torch.float32
+    reference = polyad.cp(x, rank, **options)
+    assert model.info.relative_error == pytest.approx(reference.info.relative_error, 1e-4)
+    assert model.info.relative_error < 0.05
+
+
+def test_a_small_tensor_is_fitted_on_the_host_but_a_batch_is_not(monkeypatch):
+    with as_if_on_a_device(monkeypatch, HOST_CELLS) as traffic:
+        with Recorder() as recorder:
+            assert isinstance(polyad.cp(torch.tensor(X), 3).weights, torch.Tensor)
+        assert recorder.calls < 50
+        assert max(traffic.reads) == X.size
+        traffic.reads.clear()
+        polyad.cp(torch.tensor(X[:8]), 2, batch_dims=1, **BRIEF)
+        assert max(traffic.reads) < X[0].size
 
 
 @pytest.mark.parametrize(
     ("options", "calls"),
-    [({}, 90), ({"mask": SEEN}, 160), ({"constraints": "nonnegative"}, 330)],
+    [({}, 80), ({"mask": SEEN}, 150), ({"constraints": "nonnegative"}, 155)],
     ids=["plain", "masked", "nonnegative"],
 )
-def test_calls_in_a_sweep(options, calls):
+@pytest.mark.parametrize("rank", [8, 24])
+def test_calls_in_a_sweep(options, calls, rank, monkeypatch):
     totals = []
     for sweeps in 24, 48:
-        with Recorder() as recorder:
-            polyad.cp(torch.tensor(X), 8, init="random", tol=0, max_iter=sweeps, **options)
+        with as_if_on_a_device(monkeypatch), Recorder() as recorder:
+            polyad.cp(torch.tensor(X), rank, init="random", tol=0, max_iter=sweeps, **options)
         totals.append(recorder.calls)
-    assert (totals[1] - totals[0]) / 24 <= calls
+    assert 50 < (totals[1] - totals[0]) / 24 <= calls
 
 
 @contextlib.contextmanager
@@ -109,15 +138,15 @@ WAYS = ["autocast", "global", "allow_tf32", "fp32_precision"]
 
 @every_solver
 @pytest.mark.parametrize("way", WAYS[:2])
-def test_torch_keeps_full_precision(solver, way):
-    with rounding_allowed(way), Recorder() as recorder:
+def test_torch_keeps_full_precision(solver, way, monkeypatch):
+    with as_if_on_a_device(monkeypatch), rounding_allowed(way), Recorder() as recorder:
         assert solver(torch.tensor(X)).to_tensor().dtype == torch.float32
     assert recorder.rounded_products == 0
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_torch_settings_are_left_as_they_were(way):
-    with rounding_allowed(way) as still_set:
+def test_torch_settings_are_left_as_they_were(way, monkeypatch):
+    with as_if_on_a_device(monkeypatch), rounding_allowed(way) as still_set:
         with Recorder() as recorder:
             polyad.hosvd(torch.tensor(X), 3)
         with pytest.raises(ValueError, match="ranks"):
@@ -147,7 +176,7 @@ class TestEachHarnessCatchesAPlantedFault:
             on_a_fake_device(lambda a: a / float(a.sum()), torch.ones(3))
         with pytest.raises(TypeError, match=r"(?i)concret"):
             lowered_for_cuda(lambda a: a / float(a.sum()), jnp.ones(3))
-        with as_if_on_a_device(monkeypatch) as (reads, _):
+        with as_if_on_a_device(monkeypatch) as (reads, *_):
             polyad.hosvd(torch.tensor(X)).to("numpy")
         assert max(reads) == X.size
 

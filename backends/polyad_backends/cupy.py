@@ -26,6 +26,8 @@ def _inner(a: Array, b: Array) -> Array:
 
 def _matmul(a: Array, b: Array) -> Array:
     # Stacked operands are copied, unless they are in C order. A matrix is read as it lies.
+    if not a.ndim == b.ndim == 3:
+        return a @ b
     if len(a) == 1 == len(b):
         return (a[0] @ b[0])[None]
     if a.shape == b.mT.shape and len(parts := blocks(len(a), a.size, a)) > 1:  # both are large

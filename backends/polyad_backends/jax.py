@@ -128,7 +128,7 @@ _for_any.def_vmap(lambda size, is_batched, conditions: (_for_any(conditions.any(
 
 
 def _rarely(condition: Array, rare: Callable[[], Any], usual: Any, adapted: Any) -> Any:
-    shapes = (usual := jax.jit(usual)).eval_shape()  # and so it is traced only once
+    shapes = jax.eval_shape(usual := jax.jit(usual))  # and so it is traced only once
     return jax.lax.cond(_for_any(condition), lambda: adapted(rare(), shapes), usual)
 
 

@@ -123,9 +123,11 @@ BACKEND = Backend(
     xp=xp,
     array_type=(np.ndarray, np.generic),
     kernels={
+        "at_least": np.maximum,
         "by_entry": functools.partial(np.einsum, "bpqe,bqe->bpe"),
         "inner": _inner,
         "mttkrp": _contract,
+        "sign": np.sign,
         "solve": _solve,
         "scatter": _sparse("scatter"),
         "sparse_mttkrp": _sparse("product_sums"),

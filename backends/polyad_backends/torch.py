@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from polyad.backend import HOST_CELLS, Array, Backend
-from polyad.kernels.arrays import total
+from polyad.kernels.arrays import precision, total
 from polyad.kernels.norm import split_into_runs
 from polyad_backends.switches import SharedContext
 from polyad_backends.torch_autodiff import AUTODIFF
@@ -27,11 +27,22 @@ def _inner(a: Tensor, b: Tensor) -> Tensor:
     return (a.conj() * b).flatten(1).sum(1).real
 
 
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    # The operator takes several more calls, to broadcast.
+    return torch.bmm(a, b) if a.ndim == b.ndim == 3 and len(a) == len(b) else a @ b
+
+
 def _solve_square(matrix: Tensor, rhs: Tensor) -> Array:
     # The `_ex` forms do not wait for the device to report on singularity.
     if rhs.shape[-1] > 2 * rhs.shape[-2]:
         return torch.linalg.inv_ex(matrix)[0] @ rhs
     return torch.linalg.solve_ex(matrix, rhs)[0]
+
+
+def _solve(gram: Tensor, rhs: Tensor) -> Array:
+    limits, raised = precision(gram), gram.clone()
+    raised.diagonal(dim1=-2, dim2=-1).mul_(1 + limits.ridge).add_(limits.tiny)
+    return _solve_square(raised, rhs)
 
 
 def _svd(matrices: Tensor) -> Array:
@@ -136,13 +147,18 @@ BACKEND = Backend(
     xp=xp,
     array_type=Tensor,
     kernels={
+        "at_least": torch.clamp_min,
         "eig": _eigenvectors,
         "eigh": _factorisation(torch.linalg.eigh),
         "inner": _inner,
         "lu": _solve_square,
+        "matmul": _matmul,
         "norm": _squared_norm,
         "qr": _factorisation(torch.linalg.qr),
         "scatter": _scatter,
+        "sign": torch.sign,
+        "stretched": torch.lerp,
+        "solve": _solve,
         "svd": _factorisation(_svd),
         "svdvals": _factorisation(torch.linalg.svdvals),
     },

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from polyad.backend import Array, ArrayLike, backend_of, compiled, is_traced, read, untraced
+from polyad.constraints.combined import Combined
 from polyad.engine import driver
 from polyad.engine.batch import Blocks
 from polyad.engine.outcome import Endpoints, Outcome
@@ -62,7 +63,8 @@ def cp(
     x
         A real or complex tensor with two or more modes. An array of PyTorch, JAX or CuPy is
         decomposed where it lives; anything else goes to the backend that is set. A sparse array
-        with absent zeros is never made dense, and a Dask, Zarr, HDF5 or large memory-mapped array is read in blocks.
+        with absent zeros is never made dense, and a Dask, Zarr, HDF5 or large memory-mapped array
+        is read in blocks.
     rank
         The number of components.
     mask
@@ -154,7 +156,7 @@ def fit_cp(tensor: Tensor, rank: int, plan: Plan) -> tuple[CP, Endpoints | None]
     job, modes, endpoints = posed(tensor, plan, family.CP(rank), given), plan.modes, None
     if not all(mode.fixed for mode in modes):
         rows, outcome, endpoints = driver.fit(job.problem, plan)
-        arrays = compiled(canonical)(rows, modes, given)
+        arrays = by_the_host(canonical)(rows, modes, given)
     elif plan.loss.is_squared_error:
         weights, rows, error = fit_weights(tensor.data, given)
         arrays, outcome = (weights, given), Outcome.direct(read(error))
@@ -162,7 +164,8 @@ def fit_cp(tensor: Tensor, rank: int, plan: Plan) -> tuple[CP, Endpoints | None]
         raise ValueError(f"With loss={str(plan.loss)!r}, at least one mode must be left free.")
     arrays = tensor.differentiable(arrays, cp_backward, rows, modes, given)
     weights, factors = _for_user(*arrays, job.tensor.scaling)
-    factors = tuple(c.obeyed(f, weights[..., None, :]) for f, c in zip(factors, modes, strict=True))
+    if any(mode.solver.by_prox for mode in modes):
+        factors = tuple(map(Combined.obeyed, modes, factors, [weights[..., None, :]] * len(modes)))
     facts = described(job, outcome, None, rows)
     return CP._of(weights=weights, factors=factors, **facts), endpoints
 

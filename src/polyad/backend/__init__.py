@@ -15,7 +15,7 @@ from polyad.backend.control import (
     untraced,
 )
 from polyad.backend.costs import GPU, HOST, Costs
-from polyad.backend.moving import belongs_on_host, costs_of, hosted, may_leave, sent
+from polyad.backend.moving import belongs_on_host, by_the_host, costs_of, hosted, may_leave, sent
 from polyad.backend.record import (
     HOST_CELLS,
     Along,

@@ -2,16 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from polyad.backend.control import is_traced, map_arrays
+from polyad.backend.control import compiled, is_traced, map_arrays
 from polyad.backend.costs import HOST, Costs
 from polyad.backend.record import Array
 from polyad.backend.registry import Placement, backend_of, is_split
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -48,6 +49,20 @@ def hosted(tree: T) -> T:
 def sent(tree: T, like: Array) -> T:
     """`tree` with its NumPy arrays beside `like`."""
     return tree if isinstance(like, np.ndarray) else _moved(tree, like)
+
+
+def by_the_host(function: Callable[P, T]) -> Callable[P, T]:
+    """A pure function of a few small arrays, run in NumPy if it may be, and else compiled."""
+
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        arrays = arrays_in(args)
+        like, cells = arrays[0], sum(math.prod(array.shape) for array in arrays)
+        if not (all(map(may_leave, arrays)) and belongs_on_host(like, like.shape[0], cells)):
+            return compiled(function)(*args, **kwargs)
+        with np.errstate(all="ignore"):
+            return sent(function(*hosted(args), **kwargs), like)
+
+    return run
 
 
 def _moved(tree: T, like: Array | None) -> T:

@@ -201,6 +201,9 @@ class Demands(NamedTuple):
                 return Update(current + change)
             return Update(current + stretch * change, inner(change, residual), residual=residual)
         problem = self.posed(equations, current)
+        is_direct = stretch is not None and state is None
+        if is_direct and (relaxed := self.constraints.solver.relaxed(problem, stretch)):
+            return Update(*relaxed)
         best, state = self.solution(problem, state)
         if stretch is None:
             return Update(best, state=state)

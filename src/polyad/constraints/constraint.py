@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from polyad.backend import Array, namespace
 from polyad.constraints.admm import Dual, admm
-from polyad.constraints.subproblem import Frame, Subproblem
+from polyad.constraints.subproblem import Frame, Relaxed, Subproblem
 from polyad.kernels.arrays import precision, real
 from polyad.kernels.norm import row_norms
 from polyad.system.checks import real_number
@@ -89,6 +89,10 @@ class BuiltIn(Constraint):
     def update(self, problem: Subproblem, state: Dual | None) -> tuple[Array, Dual | None]:
         """Rows that are no worse than the current ones, and the next state."""
         return admm(problem, state or Dual.new(problem.current))
+
+    def relaxed(self, problem: Subproblem, stretch: Array) -> Relaxed | None:
+        """`update` and `extrapolated` in one, if that takes fewer calls."""
+        return None
 
     def extrapolated(self, rows: Array, beyond: Array, frame: Frame | None) -> Array | None:
         """Rows near `beyond` that meet the constraint as `rows` do, or None if that cannot pay."""

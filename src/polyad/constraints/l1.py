@@ -1,9 +1,9 @@
 """Sparsity: the lasso (Tibshirani 1996)."""
 
 from polyad.backend import Array, namespace
-from polyad.constraints.active_set import signed_solution
+from polyad.constraints.active_set import relaxed_step, signed_solution
 from polyad.constraints.constraint import Penalty
-from polyad.constraints.subproblem import Frame, Subproblem
+from polyad.constraints.subproblem import Frame, Relaxed, Subproblem
 from polyad.kernels.arrays import at_least, sign
 
 
@@ -24,6 +24,9 @@ class L1(Penalty):
 
     def solve(self, problem: Subproblem) -> Array:
         return signed_solution(problem)
+
+    def relaxed(self, problem: Subproblem, stretch: Array) -> Relaxed | None:
+        return relaxed_step(problem, stretch)
 
     def extrapolated(self, rows: Array, beyond: Array, frame: Frame | None) -> Array:
         return namespace(rows).where(beyond * sign(rows) > 0, beyond, 0.0)

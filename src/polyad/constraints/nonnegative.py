@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from polyad.backend import Array, namespace
-from polyad.constraints.active_set import signed_solution
+from polyad.constraints.active_set import relaxed_step, signed_solution
 from polyad.constraints.constraint import Direct
-from polyad.constraints.subproblem import Frame, Subproblem
+from polyad.constraints.subproblem import Frame, Relaxed, Subproblem
 from polyad.kernels.arrays import at_least
 
 
@@ -21,6 +21,9 @@ class Nonnegative(Direct):
 
     def solve(self, problem: Subproblem) -> Array:
         return signed_solution(problem)
+
+    def relaxed(self, problem: Subproblem, stretch: Array) -> Relaxed | None:
+        return relaxed_step(problem, stretch)
 
     def extrapolated(self, rows: Array, beyond: Array, frame: Frame | None) -> Array:
         return at_least(beyond, 0.0)

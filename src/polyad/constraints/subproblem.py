@@ -34,6 +34,14 @@ class Frame(NamedTuple):
         return (rows * self.sizes * self.scale).mT
 
 
+class Relaxed(NamedTuple):
+    """Over-relaxed rows, and the fall in the objective without over-relaxation and with it."""
+
+    rows: Array
+    rate: Array
+    gain: Array
+
+
 class Subproblem(NamedTuple):
     """All that an update needs. Each constraint adds its own terms, by `Constraint.pose`.
 
@@ -71,12 +79,12 @@ class Subproblem(NamedTuple):
         return image if self.smooth is None else image + self.smooth * bend(change)
 
     def gains(self, rows: Array) -> Array:
-        """``(starts, size)``: the fall in the objective at `rows`, by entry of the mode."""
+        """``(..., starts, size)``: the fall in the objective at `rows`, by entry of the mode."""
         xp, change = namespace(rows), rows - self.current
         gains = real(conj(change) * (2 * self.residual - self.times(change)))
         if self.l1 is not None:
             gains = gains - self.l1 * (xp.abs(rows) - xp.abs(self.current))
-        gains = xp.sum(gains, axis=1)
+        gains = xp.sum(gains, axis=-2)
         for penalty in self.penalties:
             gains = gains - (penalty(rows) - penalty(self.current))[:, None] / rows.shape[2]
         return gains

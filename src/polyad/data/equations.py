@@ -5,6 +5,7 @@ from typing import NamedTuple
 from polyad.backend import Array, namespace
 from polyad.kernels.arrays import eye, precision, real
 from polyad.kernels.norm import inner
+from polyad.kernels.products import matmul
 from polyad.kernels.solve import solve
 
 _ANCHOR = 30  # in units of ε: a pull that only components at the level of rounding feel
@@ -42,7 +43,7 @@ class Equations(NamedTuple):
     def times(self, factor: Array) -> Array:
         """The left-hand side at `factor`."""
         if self.bound is None:
-            return self.gram @ factor
+            return matmul(self.gram, factor)
         return (self.gram @ factor.mT[..., None])[..., 0].mT
 
     def solve(self, residual: Array) -> Array:

@@ -3,7 +3,6 @@
 Modes are truncated one after another (Vannieuwenhoven, Vandebril and Meerbergen 2012).
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -82,7 +81,7 @@ def truncate(data: Dense, ranks: Ranks, sketch: Sketch | None = None) -> Project
 @compiled
 def expanded(rows: Sequence[Array], bases: Bases) -> tuple[Array, ...]:
     """The factors of a model of a core, as those of the tensor that has that core in `bases`."""
-    pairs = itertools.zip_longest(rows, bases)
+    pairs = zip(rows, bases, strict=False)
     return tuple(b if own is None else own if b is None else own @ b for own, b in pairs)
 
 

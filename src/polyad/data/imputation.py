@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, compiled, hosted, is_array, is_traced, namespace, read, sent
+from polyad.backend import Array, compiled, hosted, is_traced, namespace, read, sent
 from polyad.data.hosvd import Projection, Ranks, truncate, widened
 from polyad.data.questions import Data
 from polyad.data.recompression import around, widths_around
@@ -69,12 +69,14 @@ def imputed(
         model = widened(truncate(small.core, ranks), small.bases)
         core, was_cut = _without_spikes(model, caution * fresh * (how.stretch - 1))
         before, parts = error, sent((core, model.bases), data.squared_norm)
+        del small, model  # or two of each would be alive during the pass
         small, (error,) = hosted(around(data, *parts, how.stretch, _POWERS))
         if error > (1 + _SETTLED) * before + precision(error).eps ** 0.75:
             return None
         # What the compression holds beyond the model may be no more than its share of the noise.
-        fresh, bases = error * squares[0] - small.core.lost[0], filter(is_array, small.bases)
-        freedom = small.core.held_cells + _SELECTED * sum(math.prod(basis.shape) for basis in bases)
+        fresh = (error * squares - small.core.lost)[0]
+        entries = sum(basis.size for basis in small.bases if basis is not None)
+        freedom = small.core.held_cells + _SELECTED * entries
         noise = error * squares[0] * freedom * how.stretch / data.held_cells
         if fresh < noise or (error >= (1 - _SETTLED) * before and not was_cut):
             return small

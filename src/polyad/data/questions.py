@@ -189,6 +189,10 @@ class Data:
         """The share of each tensor's cells that have any weight."""
         return self.mean_weight()
 
+    def most_captured(self, mode: int, rank: int) -> float:
+        """A share of one tensor's ‖x‖² that no basis of this rank can exceed, if one is cheap."""
+        return 1.0
+
     def densest(self) -> "Data":
         """The same data in one array, if it is held so densely that passes would be quicker."""
         return self

@@ -5,6 +5,7 @@ the residual's. Missing cells are filled from the model, and the filled tensor i
 The observed residuals may be stretched, to stand in for the missing ones too.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from polyad.kernels.norm import inner, squared_norm, unit_rows
 from polyad.kernels.products import unfolded
 from polyad.kernels.svd import orthonormal_rows
 
+_SMALL_CORE = 0.02  # of the cells
 _WIDEST = 0.8  # of a mode's size, beyond which it is left whole
 
 
@@ -34,21 +36,28 @@ def widths_around(shape: Sequence[int], ranks: Ranks) -> Ranks:
 
 
 @compiled
-def around(data: Data, core: Array | None, rows: Rows, stretch: Array, powers: int = 0) -> Around:
-    """That of one model. Some `powers` turn a Tucker model's gradients toward what it lacks."""
+def around(
+    data: Data, core: Array | None, rows: Rows, stretch: Array, powers: int = 0, more: Bases = ()
+) -> Around:
+    """That of one model, whose bases also span any `more` rows that there is room for.
+
+    Some `powers` of subspace iteration turn a Tucker model's gradients toward what it lacks.
+    """
     xp, whole = namespace(data.squared_norm), Dense.of(data)
     widths = widths_around(data.shape, ranks_of(rows))
     modes = [mode for mode, width in enumerate(widths) if width]
     if data.is_complete:
         partials = _partials(whole, core, rows, modes)
     else:
-        residual = _Residual(data, core, rows)
+        residual = _Residual(data, core, rows, widths)
         partials, squares = residual.partials(modes)
     bases: list[Array | None] = [None] * len(widths)
     for mode, side in zip(modes, partials, strict=True):
         if core is not None:
             side = _direction(side, unfolded(core, data.axes[mode]), rows[mode], powers)
-        span = unit_rows(xp.concat([rows[mode], side], axis=1))
+        parts = [rows[mode], side, *(each for each in more[mode : mode + 1] if each is not None)]
+        span = unit_rows(xp.concat(parts, axis=1))
+        span = span[:, : min(span.shape[1], max(2 * side.shape[1], side.shape[2] // 2)), :]
         bases[mode] = orthonormal_rows(span, span.shape[1])
     model = whole.model_values(core, within(rows, tuple(bases)))
     if data.is_complete:
@@ -57,7 +66,8 @@ def around(data: Data, core: Array | None, rows: Rows, stretch: Array, powers: i
     else:
         miss = stretch * residual.projection(bases)
         lost = at_least(stretch * squares - squared_norm(miss), 0.0)
-        small = Dense(model + miss, data.axes, squared_norm(model + miss) + lost, lost)
+        model += miss
+        small = Dense(model, data.axes, squared_norm(model) + lost, lost)
     return Around(Projection(small, tuple(bases)), data.relative(squares))
 
 
@@ -89,28 +99,31 @@ class _Residual:
     """The weights times x − model, a block at a time.
 
     Its own digits matter little, so that of double-precision data is kept in single precision, at
-    half the tensor's size. Any other is formed anew for each pass.
+    half the tensor's size, if the core is small. Any other is formed anew for each pass.
     """
 
-    def __init__(self, data: Data, core: Array | None, rows: Rows) -> None:
+    def __init__(self, data: Data, core: Array | None, rows: Rows, widths: Ranks) -> None:
         self.data, self.core, self.rows, self.xp = data, core, rows, namespace(data.squared_norm)
+        cells = math.prod(w or size for w, size in zip(widths, data.shape, strict=True))
+        self.keeps = precision(data.like).is_double and cells < _SMALL_CORE * data.held_cells
         self.kept: list[tuple[Dense, Block]] = []
         self.unit = self.xp.sqrt(data.squared_norm)[(..., *[None] * len(rows))]
 
     def partials(self, modes: Sequence[int]) -> tuple[list[Array], Array]:
         """Its `_partials`, and the weighted ‖x − model‖²."""
-        data, xp, found, explained = self.data, self.xp, [], []
+        data, xp, explained = self.data, self.xp, []
+        found: dict[int, list[Array]] = {mode: [] for mode in modes}
         for piece, block in self._pieces():
-            found.append(_partials(piece, self.core, self._cut(self.rows, block), modes))
+            own = _partials(piece, self.core, self._cut(self.rows, block), modes)
+            for mode, partial in zip(modes, own, strict=True):
+                parts = [*found[mode], partial]
+                found[mode] = parts if data.axes[mode] == block.axis else [total(parts)]
             explained += [inner(block.model, each) for each in (piece.values, block.of(data.like))]
-            if precision(data.like).is_double:
+            if self.keeps:
                 single = xp.complex64 if precision(data.like).is_complex else xp.float32
                 values = xp.astype(piece.values / self.unit, single)
                 self.kept.append((piece._replace(values=values), block._replace(model=None)))
-        joined = [
-            xp.concat(pieces, axis=2) if data.axes[mode] == block.axis else total(pieces)
-            for mode, pieces in zip(modes, zip(*found, strict=True), strict=True)
-        ]
+        joined = [xp.concat(parts, axis=2) for parts in found.values()]
         return joined, at_least(data.squared_norm - total(explained), 0.0)
 
     def projection(self, bases: Rows) -> Array:

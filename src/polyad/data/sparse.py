@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from polyad.backend import Array, backend_of, map_arrays, namespace
+import numpy as np
+
+from polyad.backend import Array, backend_of, hosted, map_arrays, namespace, read
 from polyad.data.complete import Complete
 from polyad.data.dense import Dense, WeightedDense
 from polyad.data.equations import Equations
@@ -19,6 +21,7 @@ _NANOSECONDS = 0.3  # for each cell, mode and column of a pass, as measured on a
 _INDEX_COLUMNS = 8  # what reading a cell's indices costs, in columns
 # From this share observed one array is quicker. In very many cells it must also be hardly larger.
 _DENSE_ENOUGH, _DENSE_IF_MANY, _MANY_CELLS = 0.04, 0.25, 2**26
+_LARGEST_GRAM = 1500  # entries of a mode, whose eigenvalues take a fraction of a second
 _SMALL_PROJECTION = 2**22  # cells; up to this, or 8 for each that is held, it beats going by entry
 
 
@@ -120,6 +123,20 @@ class Sparse(Complete):
     def slice_sums(self, values: Array, mode: int) -> Array:
         return _summed(values, self.indices[mode], self.shape[mode])[..., 0]
 
+    def most_captured(self, mode: int, rank: int) -> float:
+        from scipy.sparse import csr_array
+
+        *indices, values = hosted((*self.indices, self.like[0, :]))
+        size, own, fibres = self.shape[mode], indices.pop(mode), np.zeros(len(values), np.int64)
+        for index in indices:  # numbered anew each time, so that no number overflows
+            fibres = np.unique(fibres * 2**31 + index, return_inverse=True)[1]
+        unfolding = csr_array((values, (own, fibres)), shape=(size, fibres.max() + 1))
+        if size <= _LARGEST_GRAM:
+            bounds = np.linalg.eigvalsh((unfolding @ unfolding.conj().T).toarray())
+        else:  # a Gram matrix is at most the diagonal one of its rows' sums of magnitudes
+            bounds = abs(unfolding) @ abs(unfolding).sum(axis=0)
+        return float(np.sort(bounds)[-rank:].sum(dtype=float) / read(self.squared_norm)[0])
+
     def by_entry(self, core: Array, bases: Rows, mode: int, term: Callable[..., Array]) -> Array:
         """Each slice's sum of values times a `term` of what multiplies a Tucker factor there."""
         rows, work = sparse.core_rows(core, _tables(bases), self.indices, mode)
@@ -162,8 +179,9 @@ class WeightedSparse(Weighted):
         cells = math.prod(self.shape)
         if self.held_cells < cells * (_DENSE_ENOUGH if cells <= _MANY_CELLS else _DENSE_IF_MANY):
             return self
-        parts = (Dense.of(each, each.projection([None] * len(self.shape))) for each in self[:2])
-        return WeightedDense(*parts, *self[2:]).noting_repeats()
+        whole = [None] * len(self.shape)
+        target, mask = (Dense.of(each, each.projection(whole)) for each in (self.target, self.mask))
+        return WeightedDense(target, mask, self.whole_squares, self.target_squares).noting_repeats()
 
     def _difference(self, core: Array | None, rows: Rows) -> Array:
         """Cell weights are refused with sparse data, so those of a user's cells are all 1."""

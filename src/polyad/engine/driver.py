@@ -14,9 +14,10 @@ from polyad.engine.batch import Blocks, for_each_start, side_by_side, take_start
 from polyad.engine.loop import Settings
 from polyad.engine.outcome import Endpoints, Fit, Race
 from polyad.engine.problem import Plan, Problem, StandIn
-from polyad.engine.race import race
+from polyad.engine.race import race, true_errors
 from polyad.engine.refresh import polished
 from polyad.engine.regularization import regularized
+from polyad.kernels.arrays import precision
 from polyad.losses.likelihood import without_spikes
 
 _START_TOL, _START_SWEEPS = 1e-3, 12  # of a least-squares fit that only starts one under a loss
@@ -35,10 +36,20 @@ def fit(problem: Problem, plan: Plan) -> Fit:
     if not (problem.likelihood or problem.coupled):
         problem = problem._replace(data=problem.data.densest())
     with np.errstate(all="ignore"):  # any stage may run on the host
-        if small := placing.on_the_host(problem, plan):
-            found = fit(*small)
-            return found._replace(blocks=placing.returned(found.blocks, problem.data))
+        small = placing.on_the_host(problem, plan)
+        if small and (found := _brought_back(fit(*small), small[0], problem)):
+            return found
         return regularized(problem, _exact_fit(problem, plan), plan)
+
+
+def _brought_back(found: Fit, hosted: Problem, problem: Problem) -> Fit | None:
+    """A fit of the host's as one of `problem`, unless it cancels too much for single precision."""
+    blocks, own = placing.returned(found.blocks, problem.data), precision(problem.data.like)
+    if precision(hosted.data.like).host != own.host and found.outcome.ridge is None:
+        rounded = true_errors(hosted, placing.returned(blocks, hosted.data))
+        if np.any(rounded > _NEAR_BOUND * found.outcome.error + (100 * own.eps) ** 2):
+            return None
+    return found._replace(blocks=blocks)
 
 
 def _exact_fit(problem: Problem, plan: Plan) -> Fit:
@@ -149,7 +160,8 @@ def _polish(problem: Problem, stand_in: StandIn, searched: Race, plan: Plan) -> 
     def continued(rows: Array) -> Fit:
         blocks = take_starts(searched.blocks, rows)
         blocks = expanded(blocks, stand_in.bases) if stand_in.bases else blocks
-        raced = polished(problem, blocks, settings, searched.diverging()[rows])
+        bases = stand_in.small.bases if stand_in.small else ()
+        raced = polished(problem, blocks, settings, searched.diverging()[rows], bases)
         if stand_in.is_filled and not _explains_all(stand_in, raced):  # a component may be hidden
             raced = problem.family.repair(problem, raced.blocks, raced, settings)
         return raced.winners()
@@ -180,7 +192,8 @@ def _explains_all(stand_in: StandIn, raced: Race) -> bool:
     """Whether a fit of the data is about as good as the whole of its compression."""
     assert stand_in.small is not None
     core = stand_in.small.core
-    return bool(np.all(raced.errors < _NEAR_COMPRESSION * core.lost / core.squared_norm))
+    lost: Array = core.lost
+    return bool(np.all(raced.errors < _NEAR_COMPRESSION * lost / core.squared_norm))
 
 
 def _runner_up(errors: np.ndarray, best: int) -> tuple[np.ndarray, float]:

@@ -91,12 +91,12 @@ def stand_in_for(
         scales = problem.scales._replace(weight_scale=problem.scales.weight_scale / stretch)
         ridge = None if problem.ridge is None else problem.ridge * stretch
         problem = problem._replace(scales=scales, ridge=ridge)
+    is_filled = stretch is not None
     if problem.is_free:
-        return StandIn(
-            problem._replace(data=small.core), settings, small, small.bases, is_filled=bool(stretch)
-        )
+        bases = (*small.bases, None) if problem.family.has_core else small.bases
+        return StandIn(problem._replace(data=small.core), settings, small, bases, False, is_filled)
     full_size = Compressed(tuple(small), small.core.axes, small.core.squared_norm)
-    return StandIn(problem._replace(data=full_size), settings, small, (), True, bool(stretch))
+    return StandIn(problem._replace(data=full_size), settings, small, (), True, is_filled)
 
 
 def placed(stand_in: StandIn) -> StandIn:

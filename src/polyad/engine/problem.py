@@ -145,12 +145,14 @@ class Family:
         For each slot, the number of the block that fills it. By default each has its own.
     has_weights
         Whether its factors share components, whose sizes a constraint can then see.
+    has_core
+        Whether its last block is a core.
     drops_early
         Whether starts show their worth so soon that an automatic search can be brisk.
     """
 
     ties: tuple[int, ...] = field(default=(), kw_only=True)
-    has_weights, drops_early = False, True
+    has_weights, has_core, drops_early = False, False, True
 
     @property
     def columns(self) -> int:

@@ -59,8 +59,11 @@ def finished(
 
 
 @compiled
-def _measured(problem: Problem, blocks: Blocks, estimates: Array, cancellation: Array) -> Array:
-    def errors() -> Array:
-        return problem.relative(Sweep(problem, blocks, (), ()).loss())
+def true_errors(problem: Problem, blocks: Blocks) -> Array:
+    """The relative objective of each start, measured cell by cell."""
+    return problem.relative(Sweep(problem, blocks, (), ()).loss())
 
-    return problem.data.true_errors(estimates, cancellation, errors)
+
+@compiled
+def _measured(problem: Problem, blocks: Blocks, estimates: Array, cancellation: Array) -> Array:
+    return problem.data.true_errors(estimates, cancellation, lambda: true_errors(problem, blocks))

@@ -107,11 +107,15 @@ def step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
     order, losses, gains = free_blocks(problem), [], []
     sweep, most = Sweep(problem, *state[:2], order * count), xp.full_like(rate, _MOST_RELAXATION)
     for remaining in reversed(range(count)):
-        stretch, share = (1 + relaxation)[:, None, None], 1 - relaxation * relaxation
+        stretch = (1 + relaxation)[:, None, None]
         updates = [sweep.update(block, stretch, measuring=not remaining) for block in order]
         previous, rate = rate, xp.abs(total([new.rate for new in updates]))
-        checked = [new.gain - share * new.rate for new in updates if new.gain is not None]
-        gains.append(sum(checked, share * rate))
+        checked = [new.gain for new in updates if new.gain is not None]
+        if unchecked := [new.rate for new in updates if new.gain is None]:
+            checked.append(
+                (1 - relaxation * relaxation) * (abs(total(unchecked)) if checked else rate)
+            )
+        gains.append(total(checked))
         losses.append(sweep.loss())
         # The relaxation follows the rate of convergence: up in a swamp, down as gains fall fast.
         ratio = xp.where((ratio := rate / previous) < most, ratio, most)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyad.backend import Array, DType, Placement, namespace
+from polyad.backend import Array, DType, Placement, kernel, namespace
 
 
 class Precision(NamedTuple):
@@ -82,6 +82,7 @@ def gaussian(rng: np.random.Generator, shape: Sequence[int], like: Array) -> Arr
     return send(values.astype(precision(like).host, copy=False), like)
 
 
+@kernel("at_least")
 def at_least(x: Array, floor: Array) -> Array:
     """The elementwise maximum. Unlike ``maximum``, it sends no scalar to the device."""
     return namespace(x).where(x < floor, floor, x)
@@ -92,10 +93,17 @@ def at_most(x: Array, ceiling: Array) -> Array:
     return namespace(x).where(x > ceiling, ceiling, x)
 
 
+@kernel("sign")
 def sign(x: Array) -> Array:
-    """The signs of real values. PyTorch's array API ``sign`` would wait for its device."""
+    """The signs of real values, without the array API's check for NaN, which waits for a device."""
     xp = namespace(x)
     return xp.astype(x > 0, x.dtype) - xp.astype(x < 0, x.dtype)
+
+
+@kernel("stretched")
+def stretched(start: Array, end: Array, stretch: Array) -> Array:
+    """The point that lies `stretch` times as far from `start` as `end` does."""
+    return start + stretch * (end - start)
 
 
 def nearest_within(estimate: Array, measured: Array, blur: Array) -> Array:

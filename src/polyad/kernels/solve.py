@@ -5,11 +5,12 @@ from collections.abc import Callable
 from polyad.backend import Array, kernel, namespace, repeat
 from polyad.kernels.arrays import conj, eye, precision
 from polyad.kernels.norm import inner
+from polyad.kernels.products import matmul
 
 
 def row_gram(rows: Array) -> Array:
     """The inner products between rows: ``(..., rank, size) → (..., rank, rank)``."""
-    return conj(rows) @ rows.mT
+    return matmul(conj(rows), rows.mT)
 
 
 @kernel("solve")

@@ -51,7 +51,7 @@ class Curvature:
         """For each of the pattern's modes, the other one's pairs as its entries see them."""
         if self.pattern is None:
             return {}
-        weights, (a, b) = self.pattern.weights[:, None, ...], self.varying
+        weights, (a, b) = self.pattern.weights[:, None, ...], self.pattern.modes
         return {a: pairs[b] @ weights.mT, b: pairs[a] @ weights}
 
     def _terms(

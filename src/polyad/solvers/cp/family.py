@@ -82,10 +82,10 @@ class CP(Family):
         if not tol or problem.likelihood or problem.coupled:
             return [sweeps(stride)]
         if not (problem.is_free and data.is_complete):
-            limit = _suits_projection(problem) and costs.sweeps_before_projected(
-                data, self.rank, starts
-            )
-            return [sweeps(stride, limit or None), gauss_newton.method(is_close=limit == 2)]
+            limit = costs.sweeps_before_projected(data, self.rank, starts)
+            if not (limit and _suits_projection(problem)):
+                return [sweeps(stride)]
+            return [sweeps(stride, limit), gauss_newton.method(is_close=False)]
         if is_close and data.is_streamed and len(data.shape) > 2:  # passes are too dear for sweeps
             return [gauss_newton.method(is_close=True)]
         limit = costs.sweeps_before_newton(data, self.rank, starts)
@@ -133,8 +133,8 @@ class CP(Family):
             if filled := imputed(data, ranks, widths, how, plan.rng):
                 return stand_in_for(problem, settings, filled, how.stretch)
         if small is not None and any(ranks_of(small.bases)):  # as much as this rank needs
-            widths = zip(costs.core_widths(data.shape, self.rank), small.core.shape, strict=True)
-            small = corner(small, tuple(min(width or size, size) for width, size in widths))
+            pairs = zip(costs.core_widths(data.shape, self.rank), small.core.shape, strict=True)
+            small = corner(small, tuple(min(width or size, size) for width, size in pairs))
         if (small := small or self.compress(data, plan.rng)) is None:
             return StandIn(problem, settings)
         # With tol=0 the sweeps follow a search that does stop, and on a core digits are cheap.
@@ -159,7 +159,8 @@ class CP(Family):
         if problem.is_free and problem.data.compresses_well:
             return self._core_starts(small.core, count, plan.rng), None
         count = plan.starts or costs.count_starts(small.core, self.rank)
-        brief = settings.changed(_START_ITERATIONS, tol=max(_START_TOL, settings.rule.tol))
+        iterations = _START_ITERATIONS // 3 if settings.rule.compressing else _START_ITERATIONS
+        brief = settings.changed(iterations, tol=max(_START_TOL, settings.rule.tol))
         blocks, outcome, _ = self._search_core(small.core, count, plan, brief).winners()
         # No constrained fit beats the free one.
         return expanded(blocks, small.bases), outcome.error if stand_in.is_compressed else None
@@ -189,9 +190,9 @@ class CP(Family):
 
 
 def _suits_projection(problem: Problem) -> bool:
-    """Whether projected Gauss–Newton applies. A compiler would take longer over it than it saves."""
-    data = problem.data
-    if data.is_streamed or precision(data.like).is_complex or backend_of(data.like).compiler:
+    """Whether projected Gauss–Newton applies. Compiling it would cost more than it saves."""
+    data, modes = problem.data, problem.modes
+    if any(mode.fixed or not all(item.has_newton for item in mode) for mode in modes):
         return False
-    modes = (not mode.fixed and all(item.has_newton for item in mode) for mode in problem.modes)
-    return problem.ridge is None and all(modes)
+    is_eager = not (data.is_streamed or backend_of(data.like).compiler)
+    return is_eager and problem.ridge is None and not precision(data.like).is_complex

@@ -65,7 +65,7 @@ def _pattern(data: Data) -> Pattern | None:
     if not (patterns := data.patterns()):
         return None
     xp = namespace(data.squared_norm)
-    return patterns[read(xp.stack([xp.mean(each.weights**2) for each in patterns])).argmax()]
+    return patterns[int(read(xp.stack([xp.mean(p.weights**2) for p in patterns])).argmax())]
 
 
 @compiled

@@ -6,6 +6,7 @@ If few starts agree, the model gets one more component, and each is then left ou
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,6 @@ from polyad.solvers.cp.evidence import Candidate, contributions, noise_share, st
 FIRST_LOOK = 36  # iterations, after which a search is checked for a miss
 _ITERATIONS, _TOL = 30, 3e-3  # of each refit
 _STEP_SWEEPS = 4  # after each component but the last
-_REFITTED = 1  # times what a component alone can explain of noise, that it can with a refit
 _ROUNDS, _MOST_REMOVALS = 3, 8
 _AGREEING = 3  # starts, which leave no doubt of an optimum
 _SAME, _ALIKE = 1e-3, 0.02  # the shares by which errors of one optimum differ: settled, and rough
@@ -99,7 +99,8 @@ def _grown(problem: Problem, brief: Settings, rng: np.random.Generator) -> tuple
 
     Once that is only noise the rest come at once, and their number is returned too.
     """
-    data, rank = problem.data, max(problem.family.multilinear_ranks(problem.data.shape))
+    family: Any = problem.family
+    data, rank = problem.data, family.rank
     blocks = tuple(full((brief.rule.tensors, 0, size), 0, data.like) for size in data.shape)
     noise, step, errors, fits_noise = noise_share(data), brief.changed(_STEP_SWEEPS), 1.0, False
     while (left := rank - blocks[0].shape[1]) > 0:
@@ -107,15 +108,15 @@ def _grown(problem: Problem, brief: Settings, rng: np.random.Generator) -> tuple
         raced = _refitted(problem, blocks, candidate, step if left > 1 else brief)
         if fits_noise:
             return raced, left
-        fits_noise = bool(np.all(errors - raced.errors < _REFITTED * noise * errors))
+        fits_noise = bool(np.all(errors - raced.errors < noise * errors))
         blocks, errors = raced.blocks, raced.errors
     return raced, 0
 
 
 def _refitted(problem: Problem, blocks: Blocks, candidate: Candidate, brief: Settings) -> Race:
-    wider = problem._replace(
-        family=replace(problem.family, rank=blocks[0].shape[1] + candidate.factors[0].shape[1])
-    )
+    family: Any = problem.family
+    rank = blocks[0].shape[1] + candidate.factors[0].shape[1]
+    wider = problem._replace(family=replace(family, rank=rank))
     return race(wider, _joined(wider, blocks, candidate.factors), brief)
 
 

@@ -5,13 +5,15 @@ from polyad.constraints import scaling
 from polyad.data import Data
 from polyad.data.compressed import OneMode
 from polyad.engine.batch import Blocks
-from polyad.engine.problem import Entry, Problem
+from polyad.engine.problem import Problem
 from polyad.kernels.arrays import conj
 from polyad.kernels.solve import solve
 
 
 @compiled
-def for_scores(problem: Problem, fitted: scaling.Modes, factors: Blocks, mode: int) -> Entry:
+def for_scores(
+    problem: Problem, fitted: scaling.Modes, factors: Blocks, mode: int
+) -> tuple[Problem, Blocks]:
     """`problem`, whose one free mode has new entries, with a start. The data is read once.
 
     The penalties that other modes were `fitted` under weigh on the scores as they did then.

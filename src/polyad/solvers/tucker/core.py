@@ -26,22 +26,29 @@ class CoreEquations(NamedTuple):
     data: Data
     bases: Rows
     rhs: Array
+    shrinks_model: bool = False
+    """Whether a ridge is on the whole model, and not on the core alone."""
 
     def update(self, core: Array, nonnegative: bool, ridge: Array, uneven: bool = False) -> Update:
         """Move `core` toward its solution: all the way, for orthonormal bases and no weights.
 
         The weights of a loss are too `uneven` for an unweighted preconditioner to serve well.
         """
-        data, bases, rhs = self
+        data, bases, rhs, shrinks_model = self
         xp, spread, plain = namespace(rhs), (..., *[None] * len(bases)), data.core_operator(bases)
         rounding = (ROUNDING * precision(core).eps) ** 2
 
-        def apply(values: Array) -> Array:
-            return plain(values) if ridge is None else plain(values) + ridge[..., None] * values
-
-        residual = rhs - apply(core)
         # Unweighted, the system is a Kronecker product of these. Weighted, it is near a multiple.
         grams = tuple(data.by_axis([None if basis is None else row_gram(basis) for basis in bases]))
+
+        def shrunk(values: Array) -> Array:
+            whole = mode_products(values, grams) if shrinks_model else values
+            return ridge[(..., *[None] * (values.ndim - 3))] * whole
+
+        def apply(values: Array) -> Array:
+            return plain(values) if ridge is None else plain(values) + shrunk(values)
+
+        residual = rhs - apply(core)
         count = math.prod(gram.shape[1] for gram in grams if gram is not None)
         if uneven and count <= _MOST_UNKNOWNS and count * math.prod(core.shape) <= _MOST_ENTRIES:
             change = self._newton_change(core, residual, nonnegative)
@@ -66,7 +73,7 @@ class CoreEquations(NamedTuple):
         value = at_least(core + change, 0.0) if nonnegative else core + change
         gain, left = xp.abs(inner(change, 2 * residual - image)), image if nonnegative else residual
         settled = inner(left, left) <= rounding * inner(rhs, rhs)
-        unridged = rhs if ridge is None else rhs + ridge[..., None] * value
+        unridged = rhs if ridge is None else rhs + shrunk(value)
         explained = inner(value, unridged + residual - image)
         return Update(value, gain, gain, settled=settled, explained=explained, shortened=shortened)
 

@@ -27,14 +27,12 @@ from polyad.engine.problem import Entry, Family, Method, Plan, Problem, StandIn,
 from polyad.engine.sweep import sweeps
 from polyad.kernels.arrays import at_least, eye, full, gaussian, precision
 from polyad.kernels.factorisations import qr
-from polyad.kernels.norm import row_norms, squared_norm
+from polyad.kernels.norm import row_norms
 from polyad.kernels.products import mode_product, unfolded
-from polyad.kernels.solve import row_gram
 from polyad.kernels.svd import orthonormal_rows
-from polyad.solvers.tucker import growth
+from polyad.solvers.tucker import constrained, growth
 from polyad.solvers.tucker.core import CoreEquations
-from polyad.solvers.tucker.nonnegative import turned
-from polyad.solvers.tucker.rotation import in_basis, suited
+from polyad.solvers.tucker.rotation import suited
 
 TOL, MAX_ITER = 1e-4, 1000
 WEIGHTED_TOL = 1e-6  # gains fall more slowly than those of HOOI
@@ -50,7 +48,7 @@ class Tucker(Family):
 
     ranks: Ranks
     nonnegative_core: bool = False
-    drops_early = False
+    has_core, drops_early = True, False
 
     @property
     def columns(self) -> int:
@@ -77,10 +75,10 @@ class Tucker(Family):
                 yield data.tucker_equations(model[-1], model[:-1], slot, partial)
             elif partial is not None:
                 rhs = Dense.of(data, partial).projection(only(previous, model[previous], order))
-                yield CoreEquations(data, model[:-1], rhs)
+                yield CoreEquations(data, model[:-1], rhs, True)
             else:
                 rhs = reduced.values if reduced else data.projection(model[:-1])
-                yield CoreEquations(data, model[:-1], rhs)
+                yield CoreEquations(data, model[:-1], rhs, True)
 
     def demands(self, problem: Problem, model: Sequence[Array], slot: int) -> Demands:
         if not problem.modes[slot].solver.by_prox:
@@ -94,11 +92,9 @@ class Tucker(Family):
         if slot == len(self.ranks):
             options = self.nonnegative_core, problem.ridge, problem.likelihood is not None
             return CoreEquations.update(system, model[slot], *options)
-        if problem.ridge is not None and not self.ties:  # the core is to take up any change of size
-            slices = unfolded(model[-1], problem.data.axes[slot])
-            gram = problem.ridge * row_gram(slices)
-            gram = gram if problem.modes[slot].may_rotate else gram * eye(gram.shape[1], gram)
-            system = system.plus(Equations(gram, 0.0))
+        if problem.ridge is not None:
+            gram = problem.data.factor_gram(*self.parts(model), slot)
+            system = system.plus(Equations(problem.ridge * gram, 0.0))
         return super().update(problem, model, slot, system.anchored(model[slot]), *how)
 
     def rebalance(self, problem: Problem, model: Model, slot: int) -> Array | None:
@@ -119,7 +115,8 @@ class Tucker(Family):
 
     def penalty(self, problem: Problem, model: Sequence[Array]) -> Array:
         assert problem.ridge is not None
-        return problem.ridge[:, 0, 0] * squared_norm(model[-1])
+        squares = problem.data.model_squares(*self.parts(model), 0)
+        return problem.ridge[:, 0, 0] * namespace(squares).sum(squares, axis=1)
 
     def cancellation(self, problem: Problem, model: Sequence[Array]) -> Array:
         xp, data, (core, rows) = namespace(model[-1]), problem.data, self.parts(model)
@@ -179,23 +176,24 @@ class Tucker(Family):
 
     def first_starts(self, stand_in: StandIn, plan: Plan, count: int) -> Starts:
         problem, settings, small, *_ = stand_in
-        if problem.is_free or self.ties or not all(map(_can_turn, problem.modes)):
+        if problem.is_free or self.ties or not constrained.can_turn(problem.modes):
             if small is None:
                 return self.named_start(problem, plan), None
             start = rough_hosvd(small.core, self.ranks, plan.rng)
-            return self._start(
-                problem, start if stand_in.bases else widened(start, small.bases)
-            ), None
+            start = start if stand_in.bases else widened(start, small.bases)
+            return self._start(problem, start), None
         # No constrained fit beats the free one, and a change of its bases may meet the constraints.
         free = Problem.plain(Tucker(self.ranks), small.core if small else problem.data)
-        own = plan._replace(
-            starts=1, regularize=False, settings=settings.changed(_FREE_SWEEPS, tol=WEIGHTED_TOL)
+        settings = settings.changed(_FREE_SWEEPS, tol=WEIGHTED_TOL)
+        (*bases, core), outcome, _ = driver.fit(
+            free, plan._replace(starts=1, settings=settings, regularize=False)
         )
-        (*bases, core), outcome, _ = driver.fit(free, own)
         start = Projection(Dense.of(free.data, core), tuple(bases))
-        start = for_each_start(widened(start, small.bases) if small else start, count)
-        start = self._turned(problem, start, plan.rng, outcome.error)
-        return (*start.bases, start.core.values), outcome.error
+        starts = for_each_start(widened(start, small.bases) if small else start, count)
+        error = placing.returned(outcome.error, problem.data)
+        modes, with_core = problem.modes, self.nonnegative_core
+        starts = constrained.in_feasible_bases(starts, modes, with_core, error, plan.rng)
+        return (*starts.bases, starts.core.values), outcome.error
 
     def lead_in(self, problem: Problem, starts: Blocks, settings: Settings) -> Entry:
         is_checked = growth.applies(problem, settings)
@@ -206,32 +204,6 @@ class Tucker(Family):
             growth.repaired(problem, raced, settings)
             if growth.applies(problem, settings)
             else raced
-        )
-
-    def _turned(
-        self, problem: Problem, model: Projection, rng: np.random.Generator, error: Array
-    ) -> Projection:
-        """The same models, each in its own bases that are near to meeting the constraints."""
-        signed = []
-        for mode, (basis, constraints) in enumerate(zip(model.bases, problem.modes, strict=True)):
-            if constraints.nonnegative and len(constraints.items) == 1:
-                signed.append(mode)
-            elif constraints.items:
-                model = in_basis(model, mode, suited(basis, constraints, rng))
-        noise = {
-            mode: gaussian(rng, model.bases[mode][:, :1, :].shape, model.core.like)
-            for mode in signed
-        }
-        return (
-            turned(
-                model,
-                tuple(noise),
-                tuple(noise.values()),
-                self.nonnegative_core,
-                placing.returned(error, problem.data),
-            )
-            if signed
-            else model
         )
 
     def canonical(self, problem: Problem, blocks: Blocks) -> Projection:
@@ -250,10 +222,6 @@ class Tucker(Family):
             for basis, c in pairs
         )
         return from_bases(problem.data, bases, False)
-
-
-def _can_turn(constraints: Combined) -> bool:
-    return all(item.by_component for item in constraints)
 
 
 def has_nonnegative_core(modes: Sequence[Combined], factored: Sequence[object]) -> bool:

@@ -55,18 +55,26 @@ def fit_within(data: Data, max_error: float, plan: Plan) -> Solution:
     if data.in_one_array:
         model = truncate_within(Dense.of(data), max_error)
         return _finished(data, model, model.core.shape)
-    most, rank = full_ranks(data.shape), _FIRST_RANK
-    while math.prod(ranks := tuple(min(rank, size) for size in most)) <= _LARGEST_CORE:
+    most = full_ranks(data.shape)
+    levels = (_FIRST_RANK * 2**k for k in range(max(most).bit_length()))
+    doubling = dict.fromkeys(tuple(min(level, size) for size in most) for level in levels)
+    tried = [ranks for ranks in doubling if math.prod(ranks) <= _LARGEST_CORE]
+    for ranks in tried if tried and _may_reach(data, tried[-1], max_error) else ():
         (core, bases), outcome = fit_plain(data, ranks, plan)
         if outcome.error[0] <= 0.99 * max_error**2 or ranks == most:
             lost = send(outcome.error, core.squared_norm) * core.squared_norm
             model = widened(truncate_within(core._replace(lost=lost), max_error), bases)
             return _finished(data, model, model.core.shape)
-        rank *= 2
     raise ValueError(
         f"max_error={max_error:g} would need a core of over {_LARGEST_CORE:,} cells, since the "
         "data does not compress so well. Raise it, or give ranks."
     )
+
+
+def _may_reach(data: Data, ranks: tuple[int, ...], max_error: float) -> bool:
+    """False if one mode alone is certain to lose too much at its rank."""
+    cut = (mode for mode, size in enumerate(full_ranks(data.shape)) if ranks[mode] < size)
+    return all(1 - data.most_captured(mode, ranks[mode]) <= max_error**2 for mode in cut)
 
 
 def _finished(data: Data, model: Projection, ranks: Ranks) -> Solution:

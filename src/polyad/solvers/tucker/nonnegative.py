@@ -49,7 +49,7 @@ def turned(
         least = xp.min(xp.reshape(carry[1] / squares, (error.shape[0], -1)), axis=1)
         return xp.any(least > _ENOUGH * error)
 
-    is_cheap = max(bases[mode].shape[1] for mode in modes) < _HIGH_RANK
+    is_cheap = max(core.shape[axes[mode] + 1] for mode in modes) < _HIGH_RANK
     rounds = _ROUNDS if is_cheap and (backend.compiler or backend.on_host(core)) else _FEW_ROUNDS
     ones = xp.ones_like(real(core[(..., *[0] * len(axes))]))
     start = (
@@ -81,7 +81,7 @@ def _anchors(basis: Array, jitter: Array) -> Array:
 def _step(
     core: Array, basis: Array, damping: Array, axis: int, with_core: bool
 ) -> tuple[Array, ...]:
-    """A damped Gauss–Newton step of (1 + E) basis and (1 + Eᵀ)⁻¹ core, on their negative entries."""
+    """A Gauss–Newton step on the negative entries of (1 + E) basis and (1 + Eᵀ)⁻¹ core."""
     xp, (batch, rank, _) = namespace(basis), basis.shape
     identity, norms = eye(rank, basis), row_norms(basis) + precision(basis).tiny
     basis, core = basis / norms, mode_product(core, norms * identity, axis)

@@ -99,6 +99,7 @@ def _suited(basis: Array, constraints: Combined, mixtures: Array) -> Array:
 def in_basis(model: Projection, mode: int, rows: Array) -> Projection:
     """The same model, with other `rows` in place of one mode's orthonormal ones."""
     core, bases = model
-    turn = solve(row_gram(rows), conj(rows) @ bases[mode].mT)
+    old: Array = bases[mode]
+    turn = solve(row_gram(rows), conj(rows) @ old.mT)
     values = mode_product(core.values, turn, core.axes[mode])
     return Projection(core._replace(values=values), (*bases[:mode], rows, *bases[mode + 1 :]))
