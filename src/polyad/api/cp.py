@@ -6,7 +6,16 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from polyad.backend import Array, ArrayLike, backend_of, compiled, is_traced, read, untraced
+from polyad.backend import (
+    Array,
+    ArrayLike,
+    backend_of,
+    by_the_host,
+    compiled,
+    is_traced,
+    read,
+    untraced,
+)
 from polyad.constraints.combined import Combined
 from polyad.engine import driver
 from polyad.engine.batch import Blocks
