@@ -9,14 +9,18 @@ from benchmarks import workloads as data
 from benchmarks.peers import (
     TUNED,
     Pyttb,
+    tensorfox_cp,
     tensorly_cp,
     tensorly_hals,
     tensorly_masked,
+    tensorly_nonnegative_tucker,
     tensorly_tucker,
     tensorly_tucker_grid,
+    tensortools_hals,
 )
 
 SWEEPS = 12
+SIGNAL_RANKS = 1, 5, 10, 15, 20, 25
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,25 @@ class Case:
 
 def cp(rank, **options):
     return lambda x, seed: polyad.cp(x, rank, seed=seed, **options)
+
+
+def nonnegative(rank):
+    return cp(rank, constraints="nonnegative")
+
+
+def multiplicative(rank):
+    return tensorly_masked("non_negative_parafac", rank, init="random")
+
+
+def masked_tucker(name, make, ranks):
+    peers = {"TensorLy tuned": tensorly_masked("tucker", list(ranks), init="random")}
+    return Case(
+        f"tucker {name}, a fifth missing",
+        lambda: data.a_fifth_missing(make()),
+        lambda x, seed: polyad.tucker(x, ranks, seed=seed),
+        peers,
+        3,
+    )
 
 
 def to_solution(name, make, rank, target, peer="tuned"):
@@ -124,12 +147,12 @@ CASES = [
         data.mostly_missing,
         cp(6),
         {"TensorLy tuned": tensorly_masked("parafac", 6, **TUNED)},
-        10,
+        20,
     ),
     Case(
         "nonnegative cp Dorrit rank 4",
         data.dorrit,
-        cp(4, constraints="nonnegative"),
+        nonnegative(4),
         # TensorLy's HALS takes no mask, and this solver needs these iterations to get close.
         {"TensorLy": tensorly_masked("non_negative_parafac", 4, init="random", n_iter_max=5000)},
         30,
@@ -137,13 +160,63 @@ CASES = [
     Case(
         "nonnegative cp 150x140x130 rank 10",
         data.squared_uniform,
-        cp(10, constraints="nonnegative"),
+        nonnegative(10),
         {
             "TensorLy HALS": tensorly_hals(10),
             "TensorLy HALS random": tensorly_hals(10, init="random"),
+            "tensortools": tensortools_hals(10),
         },
         5,
     ),
+    Case(
+        "nonnegative cp organic matter rank 6",
+        data.organic_matter,
+        nonnegative(6),
+        {"tensortools": tensortools_hals(6)},
+        6,
+    ),
+    Case(
+        "nonnegative cp cell signals rank 25",
+        data.cell_signals,
+        nonnegative(25),
+        {"TensorLy": multiplicative(25)},
+        30,
+    ),
+    Case(
+        "nonnegative cp cell signals ranks 1-25",
+        data.cell_signals,
+        over_ranks(nonnegative, SIGNAL_RANKS),
+        {"TensorLy": over_ranks(multiplicative, SIGNAL_RANKS)},
+        60,
+    ),
+    Case(
+        "nonnegative cp Indian Pines rank 10",
+        pines,
+        nonnegative(10),
+        {"TensorLy HALS": tensorly_hals(10, init="random"), "tensortools": tensortools_hals(10)},
+        6,
+    ),
+    to_solution("cp Indian Pines rank 100", pines, 100, 8, peer="default"),
+    *(
+        Case(
+            f"cp Indian Pines rank {rank}, against TensorFox",
+            pines,
+            cp(rank),
+            {"TensorFox": tensorfox_cp(rank)},
+            10,
+        )
+        for rank in (10, 30)
+    ),
+    Case(
+        "nonnegative tucker Indian Pines",
+        pines,
+        lambda x, seed: polyad.tucker(x, (20, 20, 8), constraints="nonnegative", seed=seed),
+        {"TensorLy HALS": tensorly_nonnegative_tucker((20, 20, 8), init="random")},
+        5,
+    ),
+    masked_tucker("Indian Pines", pines, (20, 20, 8)),
+    masked_tucker("100^3 ranks 8", partial(data.planted, (100,) * 3, 8, 0.5, 0.1), (8, 8, 8)),
+    masked_tucker("amino", amino, (3, 3, 3)),
 ]
 
 # Real tensors that nothing was tuned to: the target is only never to be slower.

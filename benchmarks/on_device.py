@@ -1,5 +1,6 @@
 """Single-precision timings on one device, with the data made there: LIBRARY DEVICE SIZE."""
 
+import functools
 import shutil
 import subprocess
 import sys
@@ -10,9 +11,9 @@ import numpy as np
 import tensorly
 
 import polyad
-from benchmarks.measure import to_numpy
-from benchmarks.peers import TUNED, tensorly_cp, tensorly_tucker
-from benchmarks.workloads import collinear_factors
+from benchmarks.measure import error_of, on_host, to_numpy
+from benchmarks.peers import TUNED, tensorly_cp, tensorly_hals, tensorly_masked, tensorly_tucker
+from benchmarks.workloads import collinear_factors, planted_slices
 from polyad.backend import Placement
 
 
@@ -43,23 +44,56 @@ def main(library, device, size):
         )
 
         side = max(size // 4, 12)
-        factors = [place(f) for f in collinear_factors((side,) * 3, 10, 0.5, rng)]
-        signal, noise = polyad.CP(None, factors).to_tensor(), x[:side, :side, :side]
-        y = signal + 0.05 * polyad.algebra.norm(signal) / polyad.algebra.norm(noise) * noise
-        compare(f"tucker {side}^3", y, polyad.tucker, tensorly_tucker([10] * 3, init="random"))
-        compare(f"cp {side}^3", y, polyad.cp, tensorly_cp(10, **TUNED))
+
+        def noisy(signal):
+            noise = x[:side, :side, :side]
+            return signal + 0.05 * polyad.algebra.norm(signal) / polyad.algebra.norm(noise) * noise
+
+        def planted(factors):
+            return noisy(polyad.CP(None, [place(factor) for factor in factors]).to_tensor())
+
+        y, positive = (
+            planted(collinear_factors((side,) * 3, 10, 0.5, rng)),
+            planted(rng.random((3, side, 10)) ** 2),
+        )
+        holed = xp.where(place(rng.random((side,) * 3)) < 0.3, xp.nan, y)
+        nonnegative = functools.partial(polyad.cp, constraints="nonnegative")
+        slices = [place(each) for each in planted_slices([side] * 40, side, 5, 0.05)[0]]
+        rows = [
+            ("tucker", y, polyad.tucker, tensorly_tucker([10] * 3, init="random")),
+            ("cp", y, polyad.cp, tensorly_cp(10, **TUNED)),
+            ("masked cp", holed, polyad.cp, tensorly_masked("parafac", 10, **TUNED)),
+            ("nonnegative cp", positive, nonnegative, tensorly_hals(10, init="random")),
+        ]
+        # All of polyad's rows come first, so that a slow peer cannot use up their time.
+        for name, data, fit, _ in rows:
+            report(f"{name} {side}^3 rank 10, polyad", lambda f=fit, z=data: f(z, 10), data, 2)
+        report(
+            f"parafac2 40 x {side}^2 rank 5, polyad", lambda: polyad.parafac2(slices, 5), slices, 2
+        )
+        for name, data, _, peer in rows:
+            report(f"{name} {side}^3 rank 10, TensorLy tuned", lambda f=peer, z=data: f(z, 0), data)
+        peer = functools.partial(tensorly.decomposition.parafac2, slices, 5, random_state=0)
+        report(f"parafac2 40 x {side}^2 rank 5, TensorLy", peer, slices)
 
 
-def compare(name, x, fit, peer):
-    kind, parts = type(fit(x, 10)), []  # the first call compiles
-    for solver in lambda: fit(x, 10), lambda: peer(x, 0):
+def report(name, solver, x, runs=1):
+    """The time of each run, of which the first compiles, and the error."""
+    times = []
+    for _ in range(runs):
         start = time.perf_counter()
-        head, factors = solver()
-        to_numpy(factors[0])
-        elapsed = time.perf_counter() - start
-        error = polyad.algebra.norm(kind(head, factors).to_tensor() - x) / polyad.algebra.norm(x)
-        parts.append(f"{1e3 * elapsed:.1f} ms at error {float(error):.6f}")
-    say(f"{name} rank 10: polyad {parts[0]}, TensorLy tuned {parts[1]}")
+        head, factors, *projections = solver()
+        model = on_host((head, factors))
+        times.append(f"{1e3 * (time.perf_counter() - start):.1f} ms")
+    if projections:
+        weights, (scores, blueprint, columns) = model
+        pairs = zip(map(to_numpy, projections[0]), scores * weights, strict=True)
+        fitted = np.concat([turn @ blueprint * own @ columns.T for turn, own in pairs])
+        stack = np.concat(list(map(to_numpy, x)))
+        error = np.linalg.norm(stack - fitted) / np.linalg.norm(stack)
+    else:
+        error = error_of(model, to_numpy(x))
+    say(f"{name}: {', then '.join(times)} at error {error:.6f}")
 
 
 def seconds(function, runs=3):

@@ -35,6 +35,42 @@ def tensorly_hals(rank, **options):
     return lambda x, seed: tensorly.non_negative_parafac_hals(x, rank, random_state=seed, **options)
 
 
+def tensorly_nonnegative_tucker(ranks, **options):
+    solver = tensorly.non_negative_tucker_hals
+    return lambda x, seed: solver(x, list(ranks), random_state=seed, **options)
+
+
+def tensortools_hals(rank):
+    def solve(x, seed):
+        seen, solver = ~np.isnan(x), import_module("tensortools").ncp_hals
+        mask = None if seen.all() else seen
+        fit = solver(np.where(seen, x, 0), rank, mask=mask, random_state=seed, verbose=False)
+        return np.ones(rank), list(fit.factors)
+
+    return OnHost(solve)
+
+
+def tensorfox_cp(rank):
+    def solve(x, seed):
+        np.random.seed(seed)  # noqa: NPY002 (TensorFox draws from the global state)
+        return np.ones(rank), import_module("TensorFox").cpd(x, rank)[0]
+
+    return OnHost(solve)
+
+
+class OnHost:
+    """A solver that takes the data in NumPy, whatever the backend."""
+
+    def __init__(self, solve):
+        self.solve = solve
+
+    def prepare(self, x):
+        return x
+
+    def __call__(self, x, seed):
+        return self.solve(x, seed)
+
+
 def tensorly_tucker(ranks, **options):
     return lambda x, seed: tensorly.tucker(x, list(ranks), random_state=seed, **options)
 

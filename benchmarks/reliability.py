@@ -1,12 +1,15 @@
 """How often a default fit is at least as good as the model planted in a random problem."""
 
 import argparse
+import re
 import time
 import warnings
 
 import numpy as np
 
 import polyad
+from benchmarks import families
+from benchmarks.families import FAMILIES, FOUND
 from benchmarks.measure import error_of, on_host
 from benchmarks.peers import TUNED, tensorly_cp
 from benchmarks.workloads import planted_for_selection, random_planted_problem
@@ -20,12 +23,39 @@ SOLVERS = {
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=200)
+    parser.add_argument("--seeds", type=int, default=100, help="for each family")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--only", default="", help="a pattern that family names must match")
+    parser.add_argument("--dtype", default="float64", choices=["float32", "float64"])
+    parser.add_argument("--plain", action="store_true", help="plain CP of many shapes, with peers")
     parser.add_argument("--solvers", nargs="+", default=list(SOLVERS), choices=list(SOLVERS))
     options = parser.parse_args(argv)
-    seeds = range(options.first_seed, options.first_seed + options.problems)
-    for name in options.solvers:
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    if options.plain:
+        return plain(options.solvers, seeds)
+    return table([f for f in FAMILIES if re.search(options.only, str(f))], seeds, options.dtype)
+
+
+def table(chosen, seeds, dtype):
+    """A line for each family. A miss shows its seed, its loss over the planted one, and status."""
+    total = 0
+    for family in chosen:
+        start, fits = time.perf_counter(), [families.attempt(family, s, dtype) for s in seeds]
+        pairs = zip(seeds, fits, strict=True)
+        misses = [
+            f"{s}: {ratio:.3g} {m.info.status}" for s, (m, ratio) in pairs if not ratio <= FOUND
+        ]
+        each, total = (time.perf_counter() - start) / len(seeds), total + len(misses)
+        print(
+            f"{family!s:50}{len(seeds) - len(misses):4} of {len(seeds)}{each:6.2f} s ",
+            *misses,
+            flush=True,
+        )
+    print(f"{total} misses in {len(chosen) * len(seeds)} fits")
+
+
+def plain(solvers, seeds):
+    for name in solvers:
         found, seconds = np.transpose([attempt(SOLVERS[name], seed) for seed in seeds])
         print(
             f"{name:18} as good as planted in {found.sum():.0f} of {len(seeds)}; "

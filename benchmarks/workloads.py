@@ -119,6 +119,44 @@ def dorrit():
     return np.delete(measured("dorrit"), [1, 2, 4, 9], axis=0)
 
 
+def organic_matter():
+    """The samples that the published model was fitted to, scaled as they were, less the scatter."""
+    survey, published = (np.load(data_file(f"dom_{n}.npz")) for n in ("portsurvey", "components"))
+    x = survey["X"][survey["include_sample"]].astype(float)
+    return np.where(survey["scatter"], np.nan, x) / published["sample_sd"][:, None, None]
+
+
+def in_blocks(x, share, rng):
+    """`x`, observed where two draws of this share both hold: one for each of its last two modes."""
+    senders, receivers = (
+        rng.random(shape) < share for shape in [(*x.shape[:3], 1), (*x.shape[:2], 1, x.shape[3])]
+    )
+    return np.where(senders & receivers, x, np.nan)
+
+
+def cell_signals():
+    """Contexts × ligand–receptor pairs × senders × receivers, with noise, and 91% missing."""
+    rng, stored = np.random.default_rng(0), np.load(data_file("cell_signals.npz"))
+    signal = from_factors([stored[f"{name}_loadings"].astype(float) for name in stored["dims"]])
+    return in_blocks(np.maximum(with_noise(signal, 0.3, rng), 0), 0.3, rng)
+
+
+def microbiome():
+    """Centred log-ratios of the commoner taxa, centred across infants, with each taxon scaled."""
+    stored = np.load(data_file("microbiome_shao.npz"))
+    counts, groups = stored["X"].astype(float), stored["delivery"]
+    parts = (counts[groups == group] for group in np.unique(groups))
+    zeros = [np.sum(part == 0, (0, 2)) / np.sum(~np.isnan(part), (0, 2)) for part in parts]
+    ratios = np.log(counts + 1) - np.log(counts + 1).mean(axis=1, keepdims=True)
+    ratios = ratios[:, np.min(zeros, axis=0) <= 0.9]
+    ratios -= np.nanmean(ratios, axis=0)
+    return ratios / np.nanstd(ratios, axis=(0, 2), keepdims=True)
+
+
+def a_fifth_missing(x):
+    return np.where(np.random.default_rng(1).random(x.shape) < 0.2, np.nan, x)
+
+
 def noise(shape):
     return np.random.default_rng(0).standard_normal(shape)
 

@@ -20,7 +20,7 @@ from benchmarks.workloads import from_factors
 from polyad.constraints import combined, scaling
 from polyad.data.weighted import Weighted
 from polyad.losses.poisson import Poisson
-from tests.cells import DTYPES, Cell
+from tests.cells import DTYPES, Cell, use_variant
 from tests.oracles import congruence, distance, is_unimodal, noisy, with_holes
 from tests.own import Largest, StudentT
 
@@ -91,6 +91,7 @@ WORDS = {
 }
 # The share of the combinations that runs on each library by default. JAX compiles each one.
 SHARES = {"numpy": 0.06, "torch": 0.03, "jax": 0.002}
+CUPY_SHARE = 0.1  # where it has a device
 
 
 def table():
@@ -115,6 +116,11 @@ def pytest_generate_tests(metafunc):
         is_plain, seed = (library, dtype) == ("numpy", "float64"), int(rng.integers(1000))
         if everything or is_plain or seed < 1000 * SHARES[library]:
             case = fit, kind, letter, Cell(library, "cpu", dtype), seed
+            cases.append(pytest.param(*case, id="-".join(map(str, case[:4]))))
+    for (fit, kind), letter, dtype in itertools.product(TABLE, "FNUOSPBC", DTYPES):
+        place, seed = Cell("cupy", "cuda", dtype), int(rng.integers(1000))
+        if not place.why_not and (everything or seed < 1000 * CUPY_SHARE):
+            case = fit, kind, letter, place, seed
             cases.append(pytest.param(*case, id="-".join(map(str, case[:4]))))
     metafunc.parametrize(("fit", "kind", "letter", "place", "seed"), cases)
 
@@ -193,7 +199,8 @@ def check(fit, kind, letter, place, seed):
 pytestmark = pytest.mark.filterwarnings("ignore::polyad.ConvergenceWarning")
 
 
-def test_a_planted_model_or_a_named_refusal(fit, kind, letter, place, seed):
+def test_a_planted_model_or_a_named_refusal(fit, kind, letter, place, seed, monkeypatch):
+    use_variant(monkeypatch, place.placement.backend, host_cells=place.host_cells)
     check(fit, kind, letter, place, seed)
 
 

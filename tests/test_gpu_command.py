@@ -13,7 +13,7 @@ def test_it_checks_times_and_records(tmp_path):
     assert gpu.main(["--device", "cpu", "--libraries", "torch", "--out", str(out), *QUICK]) == 0
     results = json.loads(out.read_text())
     assert "1 passed" in results["parity torch-cpu-complex64"]["output"]
-    for word in "GB/s", "sweep", "tucker", "TensorLy tuned":
+    for word in "GB/s", "sweep", "tucker", "masked", "nonnegative", "parafac2", "TensorLy tuned":
         assert word in results["timing torch"]["output"]
 
 

@@ -17,8 +17,21 @@ def batch(shape):
 
 @every_model
 def test_jit_and_vmap(fit):
-    tensors = batch((30, 28, 26))
-    models = jax.jit(jax.vmap(lambda x: fit(x, 3)))(jnp.asarray(tensors, jnp.float32))
+    tensors, traced = batch((30, 28, 26)), jax.jit(jax.vmap(lambda x: fit(x, 3)))
+    check_batch(fit, tensors, traced(jnp.asarray(tensors, jnp.float32)))
+    if fit is not polyad.hosvd:  # the same program takes NaN as missing
+        tensors[1] = with_holes(tensors[1], 0.3)
+        check_batch(fit, tensors, traced(jnp.asarray(tensors, jnp.float32)))
+
+
+def test_a_complete_batch_never_runs_the_fit_for_holes():
+    program = jax.make_jaxpr(jax.vmap(lambda x: polyad.tucker(x, 2)))(jnp.ones((2, 4, 4, 4)))
+    steps = [equation.primitive.name for equation in program.eqns]
+    assert steps.count("cond") == 1  # a select would run both
+    assert len(steps) < 10
+
+
+def check_batch(fit, tensors, models):
     assert models.shape == tensors.shape
     assert models.info.status.tolist() == ["converged"] * 3
     rebuilt = jax.vmap(lambda model: model.to_tensor())(models)

@@ -111,12 +111,12 @@ def test_weighted_tucker_is_stationary(rng):
     assert_honest(model, x)
 
 
-@pytest.mark.parametrize(("shape", "rank"), [((120, 110, 100), 6), ((120, 110, 100), 30)])
+@pytest.mark.parametrize(("rank", "missing"), [(6, 0.5), (30, 0.5), (6, 0.2), (6, 0.7)])
 @pytest.mark.filterwarnings("ignore::polyad.ConvergenceWarning")
-def test_memory_stays_within_three_tensors(shape, rank):
-    x = with_holes(planted(shape, rank, 0.3, 0.05), 0.5)
+def test_memory_stays_within_three_tensors(rank, missing):
+    x = with_holes(planted((120, 110, 100), rank, 0.3, 0.05), missing)
     tracemalloc.start()
-    model = polyad.cp(x, rank, max_iter=2)
+    model = polyad.cp(x, rank)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * x.nbytes

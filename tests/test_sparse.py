@@ -11,7 +11,11 @@ import torch
 
 import polyad
 from benchmarks import workloads
+from benchmarks.workloads import scattered
+from polyad.data.sparse import Sparse
+from polyad.inputs.opening import opened
 from polyad.kernels import sparse as kernels
+from polyad.solvers.tucker import fitting
 from tests.cells import host
 from tests.oracles import SHAPE, assert_honest, distance, low_rank, noisy, tensor_of, with_holes
 
@@ -196,3 +200,29 @@ def test_files(tmp_path):
     (tmp_path / "x.csv").write_text("user,item,value\na,p,0\nb,q,2\n")
     x = polyad.read(tmp_path / "x.csv", absent="missing")
     np.testing.assert_equal(x.data.todense(), [[0, np.nan], [np.nan, 2]])
+
+
+@pytest.mark.parametrize(("share", "is_dense"), [(0.3, True), (0.02, False)])
+def test_observed_cells_are_held_in_one_array_unless_they_are_few(share, is_dense, monkeypatch):
+    x = with_holes(noisy(low_rank(shape=(60, 50, 40), rank=2), 0.01), 1 - share)
+    passes, mttkrps = [], Sparse.mttkrps
+    monkeypatch.setattr(Sparse, "mttkrps", lambda *asked: passes.append(1) or mttkrps(*asked))
+    model = polyad.cp(sparse.COO.from_numpy(x, fill_value=np.nan), 2)
+    assert (not passes, model.absent) == (is_dense, "missing")
+    assert distance(model.to_tensor(), polyad.cp(x, 2).to_tensor()) < 1e-4
+
+
+@pytest.mark.parametrize("shape", [(400, 400, 400), (3000, 2000, 500)])
+def test_a_hopeless_max_error_is_refused_without_a_fit(shape, monkeypatch):
+    monkeypatch.setattr(fitting, "fit_plain", None)
+    with pytest.raises(ValueError, match="does not compress so well"):
+        polyad.tucker(scattered(shape, 20_000), max_error=0.2)
+
+
+@pytest.mark.parametrize("largest_gram", [0, 100])
+def test_no_basis_captures_more_than_the_bound(largest_gram, monkeypatch):
+    monkeypatch.setattr("polyad.data.sparse._LARGEST_GRAM", largest_gram)
+    x = scattered((30, 20, 25), 200)
+    squares = np.linalg.svd(x.todense().reshape(30, -1), compute_uv=False) ** 2
+    with opened(x) as tensor:
+        assert (1 - 1e-9) * squares[:5].sum() / squares.sum() <= tensor.data.most_captured(0, 5) < 1

@@ -59,15 +59,16 @@ def around(
         span = unit_rows(xp.concat(parts, axis=1))
         span = span[:, : min(span.shape[1], max(2 * side.shape[1], side.shape[2] // 2)), :]
         bases[mode] = orthonormal_rows(span, span.shape[1])
-    model = whole.model_values(core, within(rows, tuple(bases)))
+    del partials
+    inside = within(rows, tuple(bases))
     if data.is_complete:
         small = whole.project(bases).noting_loss()
-        squares = small.lost + squared_norm(small.values - model)
+        squares = small.lost + squared_norm(small.values - whole.model_values(core, inside))
     else:
         miss = stretch * residual.projection(bases)
         lost = at_least(stretch * squares - squared_norm(miss), 0.0)
-        model += miss
-        small = Dense(model, data.axes, squared_norm(model) + lost, lost)
+        filled = whole.model_values(core, inside) - miss
+        small = Dense(filled, data.axes, squared_norm(filled) + lost, lost)
     return Around(Projection(small, tuple(bases)), data.relative(squares))
 
 
@@ -96,7 +97,7 @@ def _direction(partial: Array, core: Array, basis: Array, powers: int) -> Array:
 
 
 class _Residual:
-    """The weights times x − model, a block at a time.
+    """The weights times the model less x, a block at a time.
 
     Its own digits matter little, so that of double-precision data is kept in single precision, at
     half the tensor's size, if the core is small. Any other is formed anew for each pass.
@@ -118,7 +119,10 @@ class _Residual:
             for mode, partial in zip(modes, own, strict=True):
                 parts = [*found[mode], partial]
                 found[mode] = parts if data.axes[mode] == block.axis else [total(parts)]
-            explained += [inner(block.model, each) for each in (piece.values, block.of(data.like))]
+            explained += [
+                inner(block.model, block.of(data.like)),
+                -inner(block.model, piece.values),
+            ]
             if self.keeps:
                 single = xp.complex64 if precision(data.like).is_complex else xp.float32
                 values = xp.astype(piece.values / self.unit, single)
@@ -140,7 +144,8 @@ class _Residual:
     def _pieces(self) -> Iterator[tuple[Dense, Block]]:
         data = self.data
         for block in Dense.of(data).blocks(self.core, self.rows):
-            values = block.of(data.like) - block.of(data.weights) * block.model
+            values = block.of(data.weights) * block.model
+            values -= block.of(data.like)
             yield Dense.of(data, values), block
 
     def _cut(self, rows: Rows, block: Block) -> Rows:

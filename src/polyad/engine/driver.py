@@ -27,7 +27,7 @@ _TRIAL_SWEEPS, _NEAR_BOUND = 2, 1.01  # a start this near the least possible err
 _COMPRESSED_TOL = 1e-6  # compression blurs the errors of constrained fits by more
 _HIDDEN_MUCH = 0.005  # of the error, gained in polishing: the search may have ranked starts wrongly
 _HIDDEN_MOST = 0.1  # of what the model explains: the data does not compress
-_NEAR_COMPRESSION = 1.05  # which has more parameters, and so fits some noise
+_NEAR_COMPRESSION = 1.04  # whose bases were picked for what they fit, noise and all
 _SAME_SOLUTION = 1e-5  # the share by which the errors of starts in one optimum may differ
 
 
@@ -162,7 +162,9 @@ def _polish(problem: Problem, stand_in: StandIn, searched: Race, plan: Plan) -> 
         blocks = expanded(blocks, stand_in.bases) if stand_in.bases else blocks
         bases = stand_in.small.bases if stand_in.small else ()
         raced = polished(problem, blocks, settings, searched.diverging()[rows], bases)
-        if stand_in.is_filled and not _explains_all(stand_in, raced):  # a component may be hidden
+        if stand_in.stretch and not _explains_all(
+            stand_in, raced, problem.data.held_cells
+        ):  # a component may be hidden
             raced = problem.family.repair(problem, raced.blocks, raced, settings)
         return raced.winners()
 
@@ -188,12 +190,13 @@ def _polish(problem: Problem, stand_in: StandIn, searched: Race, plan: Plan) -> 
     return Fit(blocks, outcome._replace(start_errors=ended), endpoints)
 
 
-def _explains_all(stand_in: StandIn, raced: Race) -> bool:
-    """Whether a fit of the data is about as good as the whole of its compression."""
+def _explains_all(stand_in: StandIn, raced: Race, cells: int) -> bool:
+    """Whether a fit is about as good as the whole of a compression, less the noise in its core."""
     assert stand_in.small is not None
     core = stand_in.small.core
     lost: Array = core.lost
-    return bool(np.all(raced.errors < _NEAR_COMPRESSION * lost / core.squared_norm))
+    outside = 1 - (stand_in.stretch or 1) * core.held_cells / cells
+    return bool(np.all(outside * raced.errors < _NEAR_COMPRESSION * lost / core.squared_norm))
 
 
 def _runner_up(errors: np.ndarray, best: int) -> tuple[np.ndarray, float]:

@@ -34,7 +34,7 @@ def eased(stand_in: StandIn, plan: Plan) -> Plan:
     least = _LEAST_RANK if problem.is_free else _LEAST_CONSTRAINED_RANK
     if rank < least or math.prod(shape) < _LEAST_CELLS:
         return plan
-    margin = _ABOVE_FILLING if stand_in.is_filled else _ABOVE_NOISE
+    margin = _ABOVE_FILLING if stand_in.stretch else _ABOVE_NOISE
     if not _exceeds(small.core, shape, mode, rank, margin):
         return plan
     starts = plan.starts or (1 if rank >= _LEAST_RANK else _STARTS)
@@ -62,7 +62,7 @@ def _exceeds(core: Dense, shape: tuple[int, ...], mode: int, rank: int, margin: 
         return False
     found = compiled(Dense.leading_vectors)(core, mode, min(size, others), None).eigenvalues
     values, lost = hosted((found, core.lost))
-    # The eigenvalues of noise lie between these, times its variance (Marchenko and Pastur 1967).
+    # The eigenvalues of noise lie between these, times its variance, by the Marchenko–Pastur law.
     low, high = ((others**0.5 + sign * shape[mode] ** 0.5) ** 2 for sign in (-1, 1))
     variance = values[:, -1] / max(low, 1) if lost is None else lost / (math.prod(shape) - cells)
     floor = np.maximum(margin * high * variance, precision(values).eps ** 0.5 * values[:, 0])

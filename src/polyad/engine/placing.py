@@ -76,6 +76,7 @@ def stand_in_for(
 
     A `stretch` says that its holes were filled, and how much larger that has made the loss.
     """
+    stretch = stretch and float(stretch)
     if all(basis is None for basis in small.bases):
         return StandIn(problem, settings, small)
     if not (problem.data.compresses_well or stretch):
@@ -91,12 +92,11 @@ def stand_in_for(
         scales = problem.scales._replace(weight_scale=problem.scales.weight_scale / stretch)
         ridge = None if problem.ridge is None else problem.ridge * stretch
         problem = problem._replace(scales=scales, ridge=ridge)
-    is_filled = stretch is not None
     if problem.is_free:
         bases = (*small.bases, None) if problem.family.has_core else small.bases
-        return StandIn(problem._replace(data=small.core), settings, small, bases, False, is_filled)
+        return StandIn(problem._replace(data=small.core), settings, small, bases, False, stretch)
     full_size = Compressed(tuple(small), small.core.axes, small.core.squared_norm)
-    return StandIn(problem._replace(data=full_size), settings, small, (), True, is_filled)
+    return StandIn(problem._replace(data=full_size), settings, small, (), True, stretch)
 
 
 def placed(stand_in: StandIn) -> StandIn:

@@ -131,8 +131,8 @@ class StandIn(NamedTuple):
     bases: Bases = ()
     is_compressed: bool = False
     """Whether it is a compression whose factors are full-size."""
-    is_filled: bool = False
-    """Whether it is a compression of data whose holes were filled."""
+    stretch: float | None = None
+    """If it is a compression whose holes were filled: how much larger that has made the loss."""
 
 
 @dataclass(frozen=True)

@@ -78,15 +78,17 @@ def _rounds(
     more: Bases = ()
     for count in range(_FEW_ROUNDS if is_brief else _MOST_ROUNDS):
         parts = family.parts(family.model(blocks))
-        (small, error), here = hosted((around(data, *parts, how.stretch, 0, more), blocks))
+        compression = around(data, *parts, how.stretch, 0, more)
+        (small, error), here, squares = hosted((compression, blocks, data.squared_norm))
         if error[0] > bound and not problem.is_penalised:
             return kept, run  # the holes are not as even as they seemed
         inner = settings.changed(_ITERATIONS, tol=max(_LEFT * rule.tol, tol))
         found = _refitted(problem, here, small, how, inner, run.monitor.growing)
-        del small  # or two would be alive during the next pass
+        units = small.core.squared_norm / (how.stretch * squares)
+        del small, compression  # or two would be alive during the next pass
         kept, blocks = blocks, placing.returned(found.blocks, data)
         gain = np.nansum(np.concat(found.run.trace, axis=2)[1], axis=1)
-        after = found.errors if problem.is_penalised else np.maximum(error - gain, 0)
+        after = found.errors * units if problem.is_penalised else np.maximum(error - gain, 0)
         report = Report(after[:, None], gain[:, None], gain, found.run.monitor.cancellation)
         run = _noting(run, report, found.diverging(), rule)
         settings.progress.advance(1, after)

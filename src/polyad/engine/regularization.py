@@ -19,13 +19,15 @@ from polyad.engine.loop import Settings
 from polyad.engine.monitor import CANCELLING, Status
 from polyad.engine.outcome import Fit
 from polyad.engine.problem import Plan, Problem
-from polyad.engine.race import race, resumed
+from polyad.engine.race import race, resumed, true_errors
 from polyad.kernels.arrays import precision
 
 _LARGE = 1.5  # times the observed cells' mean square, or their largest size: a suspect model's
 _NOISY = 0.02  # the error times the parameters for each observed cell, of a suspect model
 _SHRINKS = 1.2  # times the regularised model's squared norm or largest size: an undetermined one's
 _RAISING, _RAISES = 3, 4  # of a ridge that has not brought the model within the data's range
+# A light ridge raises the error by little more than the share that the exact fit took for signal.
+_LIGHT, _LEAST_FREEDOM = 1.25, 0.05
 _TRIAL = 40  # sweeps under a ridge, in which an undetermined model shrinks
 _TOL, _LOOSEST = 4e-7, 1e-2  # the former for each parameter, since such a model mostly fits noise
 
@@ -45,7 +47,8 @@ def regularized(problem: Problem, found: Fit, plan: Plan) -> Fit:
     exact, (observed, weight) = hosted((_sizes(problem, found.blocks), _shares(data)))
     parameters = sum(math.prod(block.shape[1:]) for block in found.blocks if block is not None)
     error = np.clip(found.outcome.error, rule.eps**0.5, 1)
-    ridge = error * parameters / (observed * math.prod(data.shape))
+    crowding = parameters / (observed * math.prod(data.shape))
+    ridge = error * crowding
     unseen = (exact.squares - observed * (1 - error)) / np.maximum(1 - observed, rule.eps**0.5)
     is_suspect = (observed < 1) & ((np.maximum(unseen, exact.peak) > _LARGE) | (ridge > _NOISY))
     if not is_suspect.any():
@@ -61,7 +64,8 @@ def regularized(problem: Problem, found: Fit, plan: Plan) -> Fit:
     for _ in range(_RAISES + 1):
         tried = np.where(is_suspect, ridge, chosen)
         raced = race(ridged(tried), blocks, settings.changed(min(_TRIAL, settings.max_iter)))
-        own = hosted(_sizes(problem, raced.blocks))
+        own, errors = hosted((_sizes(problem, raced.blocks), true_errors(problem, raced.blocks)))
+        is_suspect &= errors < _LIGHT * error / np.maximum(1 - crowding, _LEAST_FREEDOM) ** 2
         is_suspect &= np.max(np.divide(last, own), axis=0) > _SHRINKS * (1 + ridge) ** 2
         chosen = np.where(is_suspect, ridge, chosen)
         blocks = raced.blocks if is_suspect.any() else blocks

@@ -81,6 +81,7 @@ class Options:
             raise TypeError(f"progress must be True, False or None, not {self.progress!r}.")
         if self.regularize not in (True, False):
             raise TypeError(f"regularize must be True or False, not {self.regularize!r}.")
+        regularize = self.regularize and not tensor.recorded  # a gradient is that of an exact fit
         usual = tol if loss.is_squared_error else max(tol, _LOSS_TOL)
         tol = checks.real_number(usual if self.tol is None else self.tol, "tol")
         max_iter = max_iter if self.max_iter is None else self.max_iter
@@ -100,7 +101,7 @@ class Options:
                 checks.generator(self.seed),
                 settings,
                 None,
-                self.regularize,
+                regularize,
             )
 
 

@@ -131,7 +131,7 @@ class _Best:
 
     def __init__(self, problem: Problem, raced: Race, settings: Settings) -> None:
         self.problem, self.rng, self.has_changed = problem, np.random.default_rng(0), False
-        self.brief = _brief(settings)
+        self.settings, self.brief = settings, _brief(settings)
         self.blocks, self.errors = _winners(raced)
         self.rank = self.blocks[0].shape[1]
 
@@ -179,7 +179,10 @@ class _Best:
             return None
         order = np.argsort(contributions(self.problem.data, grown.blocks), axis=1)
         kept = np.arange(rank) + (np.arange(rank) >= order[:, :_MOST_REMOVALS, None])
-        return race(self.problem, _keeping(grown.blocks, send(kept, self.blocks[0])), self.brief)
+        # If one more component leaves next to nothing, a slow refit may still be the right one.
+        is_far = np.any(grown.errors < _ROOM * self.errors)
+        settings = self.settings.changed(automatic=False) if is_far else self.brief
+        return race(self.problem, _keeping(grown.blocks, send(kept, self.blocks[0])), settings)
 
 
 def _winners(raced: Race) -> tuple[Blocks, np.ndarray]:

@@ -65,7 +65,7 @@ def turned(
 
 
 def _anchors(basis: Array, jitter: Array) -> Array:
-    """The most distinct columns, by successive projection (Araújo et al. 2001).
+    """The most distinct columns, by successive projection.
 
     The basis in which they are the identity has a part of the tensor itself for its core.
     """
