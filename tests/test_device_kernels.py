@@ -100,7 +100,10 @@ def test_cupy_copies_no_tensor_in_a_stacked_product(fit, x, options, cupy_cell, 
 
     monkeypatch.setattr(type(x), "__matmul__", spy)
     fit(x, 3, max_iter=3, **options)
-    assert 0 < max(copied) < X.size  # projections of the tensor may be copied, a piece at a time
+    # Projections of the tensor may be copied, a piece at a time.
+    assert max(copied, default=0) < X.size
+    x[None] @ x[None].mT  # the spy sees a planted copy
+    assert max(copied) >= X.size
 
 
 @pytest.mark.parametrize("batches", [(1, 1), (3, 3), (1, 3), (3, 1)])

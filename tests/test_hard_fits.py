@@ -123,6 +123,20 @@ def test_a_long_inner_mode_keeps_its_place(fit):
     assert distance(model.to_tensor(), signal) < 1e-6
 
 
+def test_a_mode_that_is_left_whole_beside_holes():
+    x, signal, *_ = unequal(2, 0.05, 0, (60, 55, 50), 3)
+    assert distance(polyad.tucker(with_holes(x, 0.2), (None, 3, 3)).to_tensor(), signal) < 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_spare_component_leaves_the_true_ones_alone(seed):
+    rng = np.random.default_rng(seed)
+    factors = [rng.random((size, 3)) for size in (60, 55, 50)]
+    model = polyad.cp(with_holes(with_noise(from_factors(factors), 0.05, rng), 0.2), 4)
+    assert model.info.converged
+    assert congruence([factor[:, :3] for factor in model.factors], factors) > 0.99
+
+
 class TestAHighRank:
     """Where it only compresses, the default `tol` is looser. Nowhere else."""
 
@@ -131,6 +145,15 @@ class TestAHighRank:
         exact = polyad.cp(x, 20, tol=1e-8).info.relative_error
         assert polyad.cp(x, 20).info.relative_error == pytest.approx(exact, 1e-8)
         assert exact < 0.05 / np.hypot(1, 0.05)
+
+    @pytest.mark.parametrize("constraints", [None, "nonnegative"])
+    def test_so_it_is_under_noise_that_grows_with_the_signal(self, constraints):
+        rng = np.random.default_rng(0)
+        scores, axes = rng.random((90, 16)), (np.linspace(0, 1, n)[:, None] for n in (85, 80))
+        peaks = [np.exp(-(((axis - rng.random(16)) / 0.08) ** 2) / 2) for axis in axes]
+        signal = from_factors([scores, *peaks])
+        x = signal * (1 + 0.01 * rng.standard_normal(signal.shape))
+        assert loss(x, polyad.cp(x, 16, constraints=constraints).to_tensor()) < loss(x, signal)
 
     @pytest.mark.filterwarnings("ignore::polyad.ConvergenceWarning")
     def test_a_given_tol_is_honoured(self):

@@ -14,6 +14,7 @@ from polyad.data.questions import Data, Rows
 from polyad.data.weighted import Weighted
 from polyad.kernels import sparse
 from polyad.kernels.arrays import at_least, conj, real
+from polyad.kernels.factorisations import eigh
 from polyad.kernels.norm import squared_norm
 from polyad.kernels.pairs import Pairs
 
@@ -132,7 +133,7 @@ class Sparse(Complete):
             fibres = np.unique(fibres * 2**31 + index, return_inverse=True)[1]
         unfolding = csr_array((values, (own, fibres)), shape=(size, fibres.max() + 1))
         if size <= _LARGEST_GRAM:
-            bounds = np.linalg.eigvalsh((unfolding @ unfolding.conj().T).toarray())
+            bounds = eigh((unfolding @ unfolding.conj().T).toarray())[0]
         else:  # a Gram matrix is at most the diagonal one of its rows' sums of magnitudes
             bounds = abs(unfolding) @ abs(unfolding).sum(axis=0)
         return float(np.sort(bounds)[-rank:].sum(dtype=float) / read(self.squared_norm)[0])

@@ -64,10 +64,15 @@ def _exact_fit(problem: Problem, plan: Plan) -> Fit:
         return descend(problem, _starts_for_loss(problem, plan), plan.settings).winners()
     unused = plan.rng.bit_generator.state
     stand_in = family.reduce(problem, plan)
-    if (eased := easing.eased(stand_in, plan)) is not plan:
-        rule = eased.settings.rule._replace(eps=stand_in.settings.rule.eps)
-        stand_in, plan = stand_in._replace(settings=eased.settings._replace(rule=rule)), eased
-    searched = _search(stand_in, plan)
+    searched = None
+    if eased := easing.eased(stand_in, plan):
+        own = eased.plan.settings.changed(eps=stand_in.settings.rule.eps)
+        searched = _search(stand_in._replace(settings=own), eased.plan)
+        if searched.errors[searched.best()] < eased.ceiling:
+            stand_in, plan = stand_in._replace(settings=own), eased.plan
+        else:
+            searched = None
+    searched = searched or _search(stand_in, plan)
     if stand_in.problem is problem and stand_in.settings == plan.settings:
         return searched.winners()
     return _polish(problem, stand_in, searched, _rewound(plan, unused))

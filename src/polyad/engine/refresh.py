@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from polyad.backend import HOST, Array, backend_of, costs_of, hosted
+from polyad.backend import HOST, Array, backend_of, costs_of, first_array, hosted
 from polyad.data.hosvd import Bases, Projection, expanded
 from polyad.data.imputation import Filling, filling
 from polyad.data.recompression import around, within
@@ -39,7 +39,7 @@ def polished(
     data, blocks = problem.data, placing.returned(start, problem.data)
     if not settings.rule.tol or (how := _filling(problem)) is None:
         return race(problem, blocks, settings, diverging)
-    run = Run(None, Monitor.new(blocks[0], diverging))
+    run = Run(None, Monitor.new(first_array(blocks), diverging))
     if problem.is_free and data.is_complete and not backend_of(data.like).compiler:
         brief = settings.changed(min(_FIRST_SWEEPS, settings.max_iter))
         blocks, _, run, *_ = first = race(problem, blocks, brief, diverging)
@@ -97,7 +97,8 @@ def _rounds(
         bound = error[0] + 10 * rule.resolution(run.monitor.cancellation[0])
         tol = min(_LEFT * float(gain[0] / after[0]), tol)
         # Constraints can hold the factors far from the data's own subspaces.
-        if (count or gain > _NARROW * after) and not (more or problem.is_free or rule.compressing):
+        is_slow = count or (gain > _NARROW * after and not rule.compressing)
+        if is_slow and not (more or problem.is_free):
             more = placing.returned(searched, data)
     return blocks, run
 

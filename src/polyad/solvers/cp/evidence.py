@@ -46,10 +46,11 @@ def strongest_left(
     return Candidate(component, read(gain))
 
 
-def noise_share(data: Data) -> np.ndarray:
-    """About the most that one component can explain of a residual that is only noise."""
+def noise_share(data: Data, rank: int) -> np.ndarray:
+    """About the most that one component can explain of the noise that a model has left."""
     cells = read(compiled(type(data).effective_cells)(data))
-    return np.asarray(sum(map(math.sqrt, data.shape)) ** 2 / cells)
+    freedom = np.maximum(cells - rank * sum(data.shape), cells / 2)
+    return np.asarray(sum(map(math.sqrt, data.shape)) ** 2 / freedom)
 
 
 @compiled

@@ -15,6 +15,7 @@ from polyad.data.hosvd import Projection, Ranks, corner, expanded, ranks_of
 from polyad.data.imputation import imputed
 from polyad.data.sketch import compression
 from polyad.engine.batch import Blocks, side_by_side
+from polyad.engine.easing import has_spare
 from polyad.engine.loop import Settings
 from polyad.engine.outcome import Race
 from polyad.engine.placing import holes_to_fill, stand_in_for
@@ -31,6 +32,7 @@ TOL, MAX_ITER = 1e-8, 1000
 STREAMED_TOL = 2e-6  # each further digit costs a pass or more
 SURVEY_TOL = 1e-4  # on large data, where surplus components would fit noise for hundreds of passes
 _START_TOL, _START_ITERATIONS = 1e-4, 24  # of a plain fit that only starts another
+_TURN = 40  # iterations of each method, before the other is tried
 _SEES_WEIGHTS = operator.attrgetter("sees_weights")
 
 
@@ -85,7 +87,10 @@ class CP(Family):
             limit = costs.sweeps_before_projected(data, self.rank, starts)
             if not (limit and _suits_projection(problem)):
                 return [sweeps(stride)]
-            return [sweeps(stride, limit), gauss_newton.method(is_close=False)]
+            # Components that only fit noise are slow under Gauss–Newton, and quick under sweeps.
+            newton = gauss_newton.method(is_close=False)
+            turns = [newton._replace(limit=_TURN), sweeps(stride, _TURN)]
+            return [sweeps(stride, limit), *turns, *turns, newton]
         if is_close and data.is_streamed and len(data.shape) > 2:  # passes are too dear for sweeps
             return [gauss_newton.method(is_close=True)]
         limit = costs.sweeps_before_newton(data, self.rank, starts)
@@ -130,7 +135,9 @@ class CP(Family):
                 self.multilinear_ranks(data.shape),
                 costs.core_widths(data.shape, self.rank),
             )
-            if filled := imputed(data, ranks, widths, how, plan.rng):
+            filled = imputed(data, ranks, widths, how, plan.rng)
+            # Spare components would fit the noise for which the bases were picked, and cancel.
+            if filled and not has_spare(filled, self.rank):
                 return stand_in_for(problem, settings, filled, how.stretch)
         if small is not None and any(ranks_of(small.bases)):  # as much as this rank needs
             pairs = zip(costs.core_widths(data.shape, self.rank), small.core.shape, strict=True)

@@ -32,6 +32,7 @@ _SAME, _ALIKE = 1e-3, 0.02  # the shares by which errors of one optimum differ: 
 # Shares of the error: a component that the residual plainly holds, and one for which large data is
 # worth fitting anew.
 _PLAIN, _WORTHWHILE = 0.3, 0.04
+_BEYOND_NOISE = 1.3  # times its bound, which the noise of few cells in a slice can reach
 _ROOM = 0.1  # of the error, that one more component must gain for an exchange to be worth trying
 
 
@@ -82,7 +83,7 @@ def grown_start(problem: Problem, settings: Settings) -> tuple[Blocks, Settings 
     monitor, gain = raced.run.monitor, strongest_left(problem, raced.blocks, rng).gain
     if not np.all(monitor.has(Status.CONVERGED) & (monitor.cancellation < CANCELLING)):
         return raced.blocks, None
-    if np.all(gain <= raced.errors * noise_share(data)):
+    if np.all(gain <= _BEYOND_NOISE * raced.errors * noise_share(data, raced.blocks[0].shape[1])):
         return raced.blocks, settings
     is_short = eased is not settings and np.all(
         contributions(data, raced.blocks).min(axis=1) > gain
@@ -102,7 +103,7 @@ def _grown(problem: Problem, brief: Settings, rng: np.random.Generator) -> tuple
     family: Any = problem.family
     data, rank = problem.data, family.rank
     blocks = tuple(full((brief.rule.tensors, 0, size), 0, data.like) for size in data.shape)
-    noise, step, errors, fits_noise = noise_share(data), brief.changed(_STEP_SWEEPS), 1.0, False
+    noise, step, errors, fits_noise = noise_share(data, 0), brief.changed(_STEP_SWEEPS), 1.0, False
     while (left := rank - blocks[0].shape[1]) > 0:
         candidate = strongest_left(problem, blocks, rng, left if fits_noise else 1)
         raced = _refitted(problem, blocks, candidate, step if left > 1 else brief)
@@ -156,7 +157,7 @@ class _Best:
         if not is_open.any():
             return None
         candidate = strongest_left(self.problem, self.blocks, self.rng)
-        is_open &= candidate.gain > errors * noise_share(data)
+        is_open &= candidate.gain > errors * noise_share(data, self.rank)
         is_plain = (candidate.gain > _PLAIN * errors) & (not data.is_complete)
         is_worthwhile = is_small | (candidate.gain > _WORTHWHILE * errors)
         is_suspect = is_open & is_worthwhile & (is_plain | (least < 2 * candidate.gain))
