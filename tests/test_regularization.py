@@ -91,7 +91,7 @@ def test_only_the_undetermined_tensor_of_a_batch_gets_a_ridge():
         ("nonnegative", {"Ridge"}),
         (["nonnegative", polyad.Ridge(1e-9)], set()),
     ],
-    ids=str,
+    ids=["free", "one mode", "nonnegative", "both"],
 )
 def test_a_warning_advises_nothing_that_is_set(constraints, advised):
     model = polyad.cp(abs(low_rank()), 1, constraints=constraints)

@@ -72,7 +72,8 @@ def eased(stand_in: StandIn, plan: Plan) -> Eased | None:
     settings = _loosened(plan.settings, rank if problem.is_free else 2 * rank)
     starts = plan.starts or (1 if rank >= _LEAST_RANK else _STARTS)
     ceiling = (_MISS + rank * _MISS_BY_RANK) * (1 + (tails - modes[0].values.sum()) / squares)
-    return Eased(plan._replace(settings=settings, starts=starts), ceiling)
+    is_truncated = 2 * rank <= sorted(shape)[-2]  # or a Tucker model would fit nearly anything
+    return Eased(plan._replace(settings=settings, starts=starts), ceiling if is_truncated else 1.0)
 
 
 def has_spare(small: Projection, rank: int) -> bool:
