@@ -32,7 +32,11 @@ def relaxed_step(problem: Subproblem, stretch: Array) -> Relaxed | None:
     """`newton_step`, carried `stretch` times as far for each entry that still gains by that."""
     if not _suits_newton(problem):
         return None
-    xp, current, (safe, newton, clipped) = namespace(stretch), problem.current, _steps(problem)
+    xp, current, (safe, newton, clipped) = (
+        namespace(problem.current),
+        problem.current,
+        _steps(problem),
+    )
     beyond = clipped(stretched(current, newton, stretch))
     gains = problem.gains(xp.stack([safe, newton, beyond]))[..., None, :]
     of_safe, of_newton, of_beyond = xp.unstack(gains)

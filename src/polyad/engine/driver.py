@@ -29,6 +29,7 @@ _HIDDEN_MUCH = 0.005  # of the error, gained in polishing: the search may have r
 _HIDDEN_MOST = 0.1  # of what the model explains: the data does not compress
 _NEAR_COMPRESSION = 1.04  # whose bases were picked for what they fit, noise and all
 _SAME_SOLUTION = 1e-5  # the share by which the errors of starts in one optimum may differ
+_ROUNDING = 5  # in units of ε: the relative error of rounding a model whose parts do not cancel
 
 
 def fit(problem: Problem, plan: Plan) -> Fit:
@@ -47,8 +48,9 @@ def _brought_back(found: Fit, hosted: Problem, problem: Problem) -> Fit | None:
     blocks, own = placing.returned(found.blocks, problem.data), precision(problem.data.like)
     if precision(hosted.data.like).host != own.host and found.outcome.ridge is None:
         rounded = true_errors(hosted, placing.returned(blocks, hosted.data))
-        if np.any(rounded > _NEAR_BOUND * found.outcome.error + (100 * own.eps) ** 2):
+        if np.any(rounded > _NEAR_BOUND * found.outcome.error + (_ROUNDING * own.eps) ** 2):
             return None
+        found = found._replace(outcome=found.outcome._replace(error=rounded))
     return found._replace(blocks=blocks)
 
 

@@ -85,7 +85,7 @@ def _step(
     xp, (batch, rank, _) = namespace(basis), basis.shape
     identity, norms = eye(rank, basis), row_norms(basis) + precision(basis).tiny
     basis, core = basis / norms, mode_product(core, norms * identity, axis)
-    slices = unfolded(core, axis) * with_core
+    slices = unfolded(core, axis) * float(with_core)
     weights = row_norms(unfolded(core, axis)) ** 2  # of an entry of each row, in the model
 
     def normal(rows: Array) -> tuple[Array, Array]:
@@ -95,7 +95,7 @@ def _step(
 
     def cost(basis: Array, core: Array) -> Array:
         own = squared_norm(at_most(basis, 0.0) * xp.sqrt(weights))
-        return own + with_core * squared_norm(at_most(core, 0.0))
+        return own + float(with_core) * squared_norm(at_most(core, 0.0))
 
     (own, pull), (seen, push) = normal(basis), normal(slices)
     # Axes: batch, p, q, r, s, for the unknowns E[p, q] and E[r, s].
