@@ -1,4 +1,4 @@
-"""Four worked studies, each ending in a picture.
+"""Five worked studies, each ending in a picture.
 
 Usage: python choose_a_rank.py [folder for the pictures]
 """
@@ -87,6 +87,18 @@ def fluorescence():
     return figure
 
 
-for example in tongue, images, wave, fluorescence:
+def evidence():
+    """Three fluorophores, under noise that is smooth along the emission."""
+    emission, excitation = np.arange(280, 480, 4.0), np.arange(230, 330, 5.0)
+    peaks = [(305, 255), (350, 280), (400, 295)]
+    spectra = [np.outer(bump(emission, em, 30), bump(excitation, ex, 18)) for em, ex in peaks]
+    noise = bump(emission[:, None], emission, 20) @ rng.standard_normal((24, 50, 20))
+    x = np.tensordot(rng.random((24, 3)), spectra, 1) + 0.01 * noise
+    study = polyad.select_rank(x, range(1, 7))
+    print(study)
+    return plot.evidence(study)
+
+
+for example in tongue, images, wave, fluorescence, evidence:
     print(f"\n{example.__name__}: {example.__doc__}")
     example().savefig(Path(*sys.argv[1:], f"{example.__name__}.png"), dpi=80)

@@ -42,6 +42,15 @@ def test_the_readmes_command(run):
     assert "<h1>CP, rank=3" in Path("report.html").read_text("utf-8")
 
 
+def test_a_study_of_noise_writes_no_model(run, rng):
+    np.save("counts.npy", rng.poisson(3, (12, 11, 10)))
+    said = run("select counts.npy --loss poisson --ranks 1-2 --out m.npz --report r.html")
+    assert "No component stands out" in said
+    assert "Did not write m.npz" in said
+    assert (Path("m.npz").exists(), Path("r.html").exists()) == (False, True)
+    assert run("select counts.npy --loss poisson --ranks 1-2 --json")["rank"] == 0
+
+
 def test_fits_as_json(run):
     facts = run("tucker x.csv --ranks 5,9,5 --json --progress --backend torch --device cpu")
     assert (facts["n_parameters"], round(facts["relative_error"], 5)) == (405, 0.04571)

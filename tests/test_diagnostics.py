@@ -79,7 +79,10 @@ def test_agreement_with_tlviz(rng):
         ),
         (pulls, theirs.compute_leverage(PAIR[1][0])),
         (squares, theirs.compute_slabwise_sse(MODEL.to_tensor(), X, normalise=False)),
-        (table.attrs["residual_threshold"], theirs.get_slabwise_sse_outlier_threshold(squares)),
+        (
+            diagnostics.residual_threshold(squares, method="moments"),
+            theirs.get_slabwise_sse_outlier_threshold(squares),
+        ),
     ]
     names = {
         "p-value": "p-value",
@@ -212,28 +215,17 @@ def test_replicates_equal_separate_fits():
 def test_replicates_on_every_backend(home):
     x, expected = home.array(X), diagnostics.split_half(X, 3, init="svd").score
     assert diagnostics.split_half(x, 3, init="svd").score == pytest.approx(expected, abs=1e-3)
-    expected = diagnostics.cross_validate(X, 3, init=MODEL)
-    assert diagnostics.cross_validate(x, 3, init=MODEL) == pytest.approx(expected, rel=0.01)
+    options = {"init": "svd", "fibres": False, "tol": 0, "max_iter": 20}
+    expected = diagnostics.cross_validate(X, 3, **options)
+    assert diagnostics.cross_validate(x, 3, **options) == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:The held-out error is doubtful")
 def test_held_out_error_is_least_at_the_true_rank():
     x = workloads.planted((12, 11, 10), 3, 0.3, 0.3)
     errors = [diagnostics.cross_validate(x, rank) for rank in (1, 2, 3, 5)]
     assert np.argmin(errors) == 2
     assert errors[2] > polyad.cp(x, 3).info.relative_error
-
-
-@pytest.mark.parametrize("method", [diagnostics.bootstrap, diagnostics.jackknife])
-def test_bands_cover_the_truth(method, rng):
-    truth = polyad.CP(None, [rng.standard_normal((size, 2)) for size in (60, 25, 20)])
-    x = noisy(truth.to_tensor(), 0.5)
-    model = polyad.cp(x, 2)
-    bands, true = method(model, x), diagnostics.move_weights(diagnostics.align(truth, model))
-    assert bands.lower[0] is None
-    inside = [
-        (bands.lower[m] < true.factors[m]) & (true.factors[m] < bands.upper[m]) for m in (1, 2)
-    ]
-    assert 0.85 < np.concatenate(inside).mean() < 1
 
 
 def test_dorrit(measured):

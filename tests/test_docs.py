@@ -63,8 +63,8 @@ def test_every_public_name_is_in_the_reference():
 def test_the_worked_studies(tmp_path):
     command = [sys.executable, "-W", "error", ROOT / "examples" / "choose_a_rank.py", tmp_path]
     output = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
-    assert re.findall(r"Use rank (\d)", output) == ["2", "4", "4", "4", "2", "3"]
-    assert len(list(tmp_path.glob("*.png"))) == 4
+    assert re.findall(r"Use rank (\d)", output) == ["2", "4", "4", "4", "2", "3", "3"]
+    assert len(list(tmp_path.glob("*.png"))) == 5
 
 
 def last_figures(example):

@@ -30,7 +30,7 @@ MODEL = STUDY.models[3]
 ARGUMENTS = {
     "comparison": [STUDY.models],
     **dict.fromkeys(["components", "component_maps", "convergence", "scatter"], (MODEL,)),
-    **dict.fromkeys(["scree", "starts"], (STUDY,)),
+    **dict.fromkeys(["evidence", "scree", "starts"], (STUDY,)),
     **dict.fromkeys(["pareto", "error_map"], (TUCKER,)),
 }
 
@@ -103,8 +103,28 @@ def test_the_report_in_a_browser(page, tmp_path):
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [browser, "--headless", *flags, "--dump-dom", page.as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
-    assert dom.count("<figure") == 9
+    assert dom.count("<figure") == 10
     assert "<script" not in dom
+
+
+def test_a_study_of_noise_has_plots_and_a_report(tmp_path, rng):
+    x = rng.standard_normal((12, 11, 10))
+    study = polyad.select_rank(x, range(1, 4))
+    for draw in plot.scree, plot.evidence:
+        assert draw(study).axes[0].get_xlim()[0] < study.rank == 0
+    page = polyad.report(study, x, tmp_path / "r.html").read_text("utf-8")
+    assert "<h1>No component stands out" in page
+    assert "Outliers" not in page
+
+
+@pytest.mark.parametrize("loss", ["poisson", "bernoulli"])
+def test_the_qq_plot_of_a_right_loss_follows_the_line(loss, rng, tmp_path):
+    rates = np.einsum("i,j,k->ijk", *(rng.random(n) for n in (30, 25, 20)))
+    x = rng.poisson(4 * rates) if loss == "poisson" else rng.logistic(4 * rates) > 0
+    model = polyad.cp(x, 1, loss=loss)
+    normal, found = plot.qq(model, x).axes[0].lines[-1].get_data()
+    assert np.abs(found - normal)[np.abs(normal) < 2.5].max() < 0.1
+    assert "Outliers" in polyad.report(model, x, tmp_path / "r.html").read_text("utf-8")
 
 
 def test_reports_of_other_subjects(tmp_path):

@@ -96,8 +96,10 @@ def select(
     model: Annotated[str, Option(help="cp or parafac2.")] = "cp",
     held_out: Annotated[bool, Option("--held-out", help="Also cross-validate.")] = False,
     split_half: Annotated[
-        bool, Option("--split-half", help="Also compare halves of the samples.")
-    ] = False,
+        bool | None, Option(help="Compare halves of the samples at every rank, or at none.")
+    ] = None,
+    mode: Annotated[str, Option(help="The mode of the samples, by name or from 0.")] = "0",
+    loss: Loss = "gaussian",
     *,
     outputs: Outputs,
     fit: Fit,
@@ -108,7 +110,8 @@ def select(
     Example: polyad select eem_folder --ranks 1-6 --nonnegative --report report.html
     """
     asked = fit.keywords(run)
-    asked.update(held_out=held_out, split_half=split_half, model=model)
+    asked.update(held_out=held_out, split_half=split_half, model=model, mode=_mode(mode))
+    asked |= {} if loss == "gaussian" else {"loss": loss}
     solve = partial(polyad.select_rank, ranks=rank_range(ranks), **asked)
     work.fit(solve, data, outputs, run, ragged=model == "parafac2")
 
@@ -127,7 +130,7 @@ def transform(
 
     Example: polyad transform model.npz new.csv --out scores.csv
     """
-    work.transform(model, data, int(mode) if mode.lstrip("-").isdecimal() else mode, out, run)
+    work.transform(model, data, _mode(mode), out, run)
 
 
 @app.command()
@@ -135,6 +138,10 @@ def backends(as_json: AsJson = False) -> None:
     """List the backends that are installed."""
     names = polyad.available_backends()
     print(json.dumps({"backends": names}) if as_json else "\n".join(names))
+
+
+def _mode(text: str) -> int | str:
+    return int(text) if text.lstrip("-").isdecimal() else text
 
 
 def _ranks_or_error(ranks: str | None, max_error: float | None) -> dict[str, Any]:

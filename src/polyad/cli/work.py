@@ -30,15 +30,14 @@ def fit(
         _stage(run, "Fitting")
         result = solve(x)
         model = getattr(result, "model", result)
-        writers = {
-            "out": model.save,
-            "export": model.export,
-            "report": lambda path: polyad.report(result, x, path, title=data.file.name),
-        }
+        writers = {} if model is None else {"out": model.save, "export": model.export}
+        writers["report"] = lambda path: polyad.report(result, x, path, title=data.file.name)
         written = {name: path for name in writers if (path := getattr(outputs, name))}
         for name, path in written.items():
             _stage(run, f"Writing {path}")
             writers[name](path)
+    for path in filter(None, (outputs.out, outputs.export)) if model is None else ():
+        print(f"Did not write {path}: rank 0 has no model.", file=sys.stderr)
     print(_json(_facts(result, model) | written) if run.json else _text(result, model, written))
 
 
@@ -118,21 +117,26 @@ def _stage(run: Run, doing: str) -> None:
 
 
 def _facts(result: Any, model: Any) -> dict[str, Any]:
-    sizes = ("shape", "rank", "ranks", "n_parameters", "compression_ratio")
-    outcome = ["relative_error", "explained_variance", "iterations", "converged", "status"]
-    outcome += [name for name in ("deviance", "ridge") if getattr(model.info, name) is not None]
-    facts = {"model": type(model).__name__, "modes": model.names}
-    facts |= {name: getattr(model, name) for name in sizes if hasattr(model, name)}
-    facts |= {name: getattr(model.info, name) for name in outcome}
+    facts = {"model": None, "rank": 0} if model is None else _model_facts(model)
     if result is not model:
         facts |= {name: getattr(result, name) for name in ("is_clear", "reasons", "elbow")}
         facts["table"] = result.table.reset_index().to_dict("records")
     return facts
 
 
+def _model_facts(model: Any) -> dict[str, Any]:
+    sizes = ("shape", "rank", "ranks", "n_parameters", "compression_ratio")
+    outcome = ["relative_error", "explained_variance", "iterations", "converged", "status"]
+    outcome += [name for name in ("deviance", "ridge") if getattr(model.info, name) is not None]
+    facts = {"model": type(model).__name__, "modes": model.names}
+    facts |= {name: getattr(model, name) for name in sizes if hasattr(model, name)}
+    return facts | {name: getattr(model.info, name) for name in outcome}
+
+
 def _text(result: Any, model: Any, written: dict[str, Path]) -> str:
-    lines = [f"{name:20}{fact}" for name, fact in model.summary().items()]
-    if result is not model:
+    if result is model:
+        lines = [f"{name:20}{fact}" for name, fact in model.summary().items()]
+    else:
         lines = [str(result), "", result.table.to_string(float_format="{:.4g}".format)]
     return "\n".join([*lines, *(f"Wrote {path}" for path in written.values())])
 

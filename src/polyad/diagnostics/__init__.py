@@ -6,11 +6,19 @@ NaN, have labels, and live on any backend. Numbers and tables come back on the h
 
 from polyad.diagnostics.components import degeneracy, move_weights, resolve_signs, tidy, variation
 from polyad.diagnostics.core import core_consistency, estimated_core
-from polyad.diagnostics.fit import explained_variance, relative_sse, residuals, slab_sse, sse
+from polyad.diagnostics.fit import (
+    explained_variance,
+    relative_sse,
+    residuals,
+    slab_sse,
+    sse,
+    standardized_residuals,
+)
+from polyad.diagnostics.halves import SplitHalf, split_half
 from polyad.diagnostics.matching import align, factor_match_score
 from polyad.diagnostics.resampling import Bands, bootstrap, jackknife
 from polyad.diagnostics.samples import leverage, leverage_threshold, outliers, residual_threshold
-from polyad.diagnostics.validation import SplitHalf, cross_validate, split_half
+from polyad.diagnostics.validation import cross_validate
 
 __all__ = [
     "Bands",
@@ -35,6 +43,7 @@ __all__ = [
     "slab_sse",
     "split_half",
     "sse",
+    "standardized_residuals",
     "tidy",
     "variation",
 ]

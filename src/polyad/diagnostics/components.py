@@ -34,6 +34,7 @@ def variation(model: object, x: ArrayLike = None, *, mask: ArrayLike = None) -> 
         components = Components.given(model)
         weights = components.weights / (components.weights.max() or 1)
         return np.asarray(100 * weights**2 / (weights @ components.congruences() @ weights or 1))
+    as_model(model)._check_subtractable()
     with opened_as_cp(model, x, mask) as (plain, tensor):
         shares = 100 * in_numpy(_shares(tensor.data, Fitted.of(plain, tensor).rows))
         norm = tensor.norm()
@@ -51,6 +52,7 @@ def resolve_signs(model: object, x: ArrayLike, *, absorb: Mode = 0, mask: ArrayL
     Constrained and fixed modes keep their signs.
     """
     model = as_cp(model)
+    model._check_subtractable()
     with opened_for(model, x, mask, dense_for="resolve_signs") as tensor:
         absorb, weights = tensor.mode(absorb), in_numpy(model.weights)
         leans = _leans(tensor.data, Fitted.of(model, tensor).rows)

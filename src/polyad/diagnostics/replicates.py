@@ -1,44 +1,67 @@
 """Refitting altered copies of the data, side by side on the batch axis."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from polyad.api.cp import fit_cp
-from polyad.backend import Array, compiled, namespace
+from polyad.api.cp import fit_cp, planned_cp
+from polyad.backend import Array, ArrayLike, compiled, namespace
 from polyad.data import Data
-from polyad.data.dense import weighted
+from polyad.data.dense import WeightedDense, weighted
 from polyad.engine.problem import Plan
+from polyad.inputs.arrays import without_gradient
 from polyad.inputs.labels import matched_factors
 from polyad.inputs.models import parts
+from polyad.inputs.opening import opened
+from polyad.inputs.options import Options
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import send
 from polyad.models.cp import CP
 
 _CELLS = 2**23  # in the copies that are held at one time
+_ALONE = 2**17  # cells, from which a cold fit is quicker alone, on a compression of its own
 
 
-def groups(count: int, tensor: Tensor) -> Iterator[slice]:
-    """Runs of `count` replicates that fit in memory together."""
-    step = max(1, _CELLS // math.prod(tensor.data.shape))
+@contextmanager
+def opened_and_planned(
+    x: ArrayLike, asked: Mapping[str, object], dense_for: str | None = None
+) -> Iterator[tuple[Tensor, Plan]]:
+    """One tensor and `cp`'s options, for the functions that pass them on."""
+    given, x = Options.passed_on(asked), without_gradient(x)
+    with opened(x, given, dense_for=dense_for) as tensor, planned_cp(tensor, given) as plan:
+        yield tensor, plan
+
+
+def groups(count: int, tensor: Tensor, is_warm: bool = False) -> Iterator[slice]:
+    """Runs of `count` replicates that are best fitted together."""
+    cells = math.prod(tensor.data.shape)
+    step = max(1, _CELLS // cells) if is_warm or cells < _ALONE else 1
     return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
 
-def refit(data: Data, tensor: Tensor, rank: int, plan: Plan) -> CP:
-    """A batch of models, one for each copy of `tensor` in `data`."""
+def refit(data: Data, tensor: Tensor, rank: int, plan: Plan) -> list[CP]:
+    """A model for each copy of `tensor` in `data`. They share the batch's `info`."""
     count = data.squared_norm.shape[0]
     copies = Tensor(data, tensor.scaling._replace(batch_shape=(count,), destination=None), None)
     settings = plan.settings.changed(tensors=count)
-    return fit_cp(copies, rank, plan._replace(settings=settings))[0]
+    batch = fit_cp(copies, rank, plan._replace(settings=settings, shared=None))[0]
+    return [
+        batch._with(weights=batch.weights[k, :], factors=tuple(f[k, ...] for f in batch.factors))
+        for k in range(count)
+    ]
 
 
-def of_samples(tensor: Tensor, mode: int, picks: np.ndarray) -> Data:
-    """Copies that hold the slices ``picks (copies, samples)``, and an empty one for each −1."""
-    like = tensor.data.squared_norm
-    data = tensor.in_memory("Resampling")
-    return _picked(data, mode, send(np.maximum(picks, 0), like), send(picks >= 0, like))
+def of_samples(data: Data, mode: int, picks: np.ndarray) -> Data:
+    """Copies of dense data that hold the slices ``picks (copies, samples)``."""
+    return noting_repeats(_picked(data, mode, send(picks, data.squared_norm)))
+
+
+def noting_repeats(data: Data) -> Data:
+    """`data`, with the shortcut for cells that all samples lack."""
+    return data.noting_repeats() if isinstance(data, WeightedDense) else data
 
 
 def without_labels(plan: Plan, tensor: Tensor) -> Plan:
@@ -48,6 +71,16 @@ def without_labels(plan: Plan, tensor: Tensor) -> Plan:
     weights, factors = parts(plan.init, "init")
     fixed = [mode.fixed for mode in plan.modes]
     return plan._replace(init=(weights, matched_factors(plan.init, factors, tensor.labels, fixed)))
+
+
+def blind(plan: Plan, tensor: Tensor) -> Plan:
+    """`plan` with only the fixed factors of a starting model, which may have seen all the data."""
+    if isinstance(plan.init, str):
+        return plan
+    if not any(mode.fixed for mode in plan.modes):
+        return plan._replace(init="auto")
+    pairs = zip(without_labels(plan, tensor).init[1], plan.modes, strict=True)
+    return plan._replace(init=(None, [factor if mode.fixed else None for factor, mode in pairs]))
 
 
 def for_other_samples(plan: Plan, tensor: Tensor, mode: int, scores: Any = None) -> Plan:
@@ -63,15 +96,13 @@ def for_other_samples(plan: Plan, tensor: Tensor, mode: int, scores: Any = None)
 
 
 @compiled
-def _picked(data: Data, mode: int, picks: Array, present: Array) -> Data:
-    xp, axes = namespace(picks), data.axes
-    axis, order = axes[mode], len(axes)
-    present = present[(slice(None), *[None] * axis, slice(None), *[None] * (order - axis - 1))]
+def _picked(data: Data, mode: int, picks: Array) -> Data:
+    xp, axis = namespace(picks), data.axes[mode] + 1
 
     def copies(values: Array) -> Array:
-        taken = [xp.take(values, picks[k, :], axis=axis + 1) for k in range(picks.shape[0])]
-        return xp.where(present, xp.concat(taken), 0.0)
+        taken = [xp.take(values, picks[k, :], axis=axis) for k in range(picks.shape[0])]
+        return taken[0] if len(taken) == 1 else xp.concat(taken)
 
     if data.weights is None:
         return data.holding(copies(data.like))
-    return weighted(copies(data.bare_values()), copies(data.weights), axes)
+    return weighted(copies(data.bare_values()), copies(data.weights), data.axes)

@@ -1,6 +1,7 @@
 """How much the loadings depend on which samples were drawn."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,9 +18,11 @@ from polyad.system import checks
 from polyad.system.checks import Mode, Seed
 
 Loadings = list[np.ndarray | None]
-Draw = Callable[[int], np.ndarray]  # from a number of samples to the picks (replicates, samples)
+Draw = Callable[[int, range], np.ndarray]
+"""From the count of samples and the numbers of some replicates to the samples of each."""
 
 _TOL = 1e-7  # replicates differ by far more than this leaves
+_MOST_GROUPS = 200  # that a jackknife leaves out in turn
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +56,25 @@ def bootstrap(
 ) -> Bands:
     """Percentile bands, from refits to samples of `mode` that are drawn with replacement.
 
-    Each refit starts from the model and keeps its loss and constraints (Kiers 2004).
+    Each refit starts from the model and keeps its loss and constraints (Kiers 2004). The
+    percentiles are widened for the number of samples (Hesterberg 2015).
     """
+    from scipy.special import ndtr, stdtrit
+
     count, rng = checks.whole_number(replicates, "replicates", 2), checks.generator(seed)
     tail = (1 - checks.fraction(level, "level")) / 2
     model = as_cp(model)
-    refits = _refits(model, x, mode, mask, cell_weights, lambda n: rng.integers(n, size=(count, n)))
+
+    def drawn(size: int, numbers: range) -> np.ndarray:
+        return rng.integers(size, size=(len(numbers), size))
+
+    refits = _refits(model, x, mode, (mask, cell_weights), drawn, count)
+    size = _samples(model, refits)
+    tail = ndtr(np.sqrt(size / max(size - model.rank, 2)) * stdtrit(size - 1, tail))
 
     def edges(share: float) -> Loadings:
-        return [None if each is None else np.quantile(each, share, axis=0) for each in refits]
+        quantile = functools.partial(np.quantile, q=share, axis=0, method="weibull")
+        return [None if each is None else quantile(each) for each in refits]
 
     return Bands(edges(tail), edges(1 - tail), refits, level)
 
@@ -75,15 +88,20 @@ def jackknife(
     mask: ArrayLike = None,
     cell_weights: ArrayLike = None,
 ) -> Bands:
-    """Student's t bands, from refits that each leave out one sample (Riu and Bro 2003)."""
+    """Student's t bands, from refits that each leave out one sample (Riu and Bro 2003).
+
+    More than 200 samples are left out in 200 groups.
+    """
     from scipy.special import stdtrit
 
     model, tail = as_cp(model), (1 - checks.fraction(level, "level")) / 2
-    refits = _refits(model, x, mode, mask, cell_weights, _all_but_one)
+    refits = _refits(model, x, mode, (mask, cell_weights), _all_but_a_group, None)
+
+    size = _samples(model, refits)
 
     def edge(factor: Array, each: np.ndarray, share: float) -> np.ndarray:
-        error = np.sqrt(len(each) - 1) * each.std(axis=0)
-        return np.asarray(in_numpy(factor) + stdtrit(len(each) - 1, share) * error)
+        error = np.sqrt(size / (size // len(each)) - 1) * each.std(axis=0)
+        return np.asarray(in_numpy(factor) + stdtrit(max(len(each) - model.rank, 2), share) * error)
 
     def edges(share: float) -> Loadings:
         pairs = zip(model.factors, refits, strict=True)
@@ -92,29 +110,36 @@ def jackknife(
     return Bands(edges(tail), edges(1 - tail), refits, level)
 
 
-def _all_but_one(samples: int) -> np.ndarray:
-    return np.array([np.delete(np.arange(samples), left_out) for left_out in range(samples)])
+def _samples(model: CP, refits: Loadings) -> int:
+    return model.shape[[each is None for each in refits].index(True)]
+
+
+def _all_but_a_group(size: int, numbers: range) -> np.ndarray:
+    """Groups are of equal size, so any few samples that are left over are always kept."""
+    groups, samples = min(size, _MOST_GROUPS), np.arange(size)
+    owners = np.where(samples < size - size % groups, samples % groups, -1)
+    return np.array([samples[owners != number] for number in numbers])
 
 
 def _refits(
-    model: CP, x: ArrayLike, mode: Mode, mask: ArrayLike, cell_weights: ArrayLike, draw: Draw
+    model: CP, x: ArrayLike, mode: Mode, cells: Sequence[ArrayLike], draw: Draw, count: int | None
 ) -> Loadings:
+    """`count` of them, or one for each of the jackknife's groups. `cells` are mask and weights."""
     if precision(model.factors[0]).is_complex:
         raise TypeError("Bands need a real model, and this one is complex.")
     options = Options(loss=model.loss, tol=_TOL)
-    with opened_for(model, x, mask, cell_weights) as tensor, planned_cp(tensor, options) as plan:
+    with opened_for(model, x, *cells) as tensor, planned_cp(tensor, options) as plan:
         mode = tensor.mode(mode)
         if model.shape[mode] < 3:
             raise ValueError(f"Mode {mode} has {model.shape[mode]} samples. Bands need at least 3.")
-        picks, scores = draw(model.shape[mode]), in_numpy(model.factors[mode])
+        size, scores = model.shape[mode], in_numpy(model.factors[mode])
         plan, refits = plan._replace(init=model, modes=model.constraints or plan.modes), []
-        for group in batch.groups(len(picks), tensor):
-            warm = batch.for_other_samples(plan, tensor, mode, scores[picks[group]])
-            copies = batch.of_samples(tensor, mode, picks[group])
+        for group in batch.groups(count or min(size, _MOST_GROUPS), tensor, is_warm=True):
+            picks = draw(size, range(group.start, group.stop))
+            warm = batch.for_other_samples(plan, tensor, mode, scores[picks])
+            copies = batch.of_samples(tensor.in_memory("Resampling"), mode, picks)
             fits = batch.refit(copies, tensor, model.rank, warm)
-            weights, factors = in_numpy(fits.weights), map(in_numpy, fits.factors)
-            each = zip(weights, zip(*factors, strict=True), strict=True)
-            refits += [matched(CP._of(weights=w, factors=f), model, mode)[1] for w, f in each]
+            refits += [matched(fit, model, mode)[1] for fit in fits]
     norms = [np.linalg.norm(in_numpy(factor), axis=0) for factor in model.factors]
     stacks = {m: np.stack([refit[m] for refit in refits]) for m in refits[0]}
     return [None if m == mode else stacks[m] * norm for m, norm in enumerate(norms)]

@@ -5,14 +5,19 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import ArrayLike
-from polyad.diagnostics.fit import slabs
+from polyad.diagnostics.fit import slabs, standardized
 from polyad.inputs.labels import by_entry
+from polyad.inputs.losses import as_loss
 from polyad.kernels.arrays import precision
 from polyad.kernels.factorisations import svd
-from polyad.models.given import as_model, in_numpy
+from polyad.models.given import as_model, in_numpy, opened_for
 from polyad.models.model import Model
 from polyad.system import checks, extras
 from polyad.system.checks import Mode
+
+_NORMAL_SPREAD = 1.4826  # a normal law's standard deviation over its median deviation
+_LARGEST_LOG = 700
+_EFFICIENCY = 0.3  # about the degrees of freedom that each sample gives to a median deviation
 
 
 def leverage(model: object, mode: Mode = 0) -> Any:
@@ -50,44 +55,91 @@ def leverage_threshold(leverages: Any, *, method: str = "p-value", p_value: floa
     return float(1 / count + (1 - 1 / count) * spread)
 
 
-def residual_threshold(slab_sse: Any, *, p_value: float = 0.05) -> float:
-    """The slab SSE above which a sample deserves a look, from a fitted χ² law (Box 1954)."""
-    from scipy.special import chdtri
+def residual_threshold(slab_sse: Any, *, method: str = "robust", p_value: float = 0.05) -> float:
+    """The slab SSE above which a sample deserves a look. NaN if all are alike.
 
+    Parameters
+    ----------
+    method
+        ``"robust"`` takes a normal law for their logarithms, from the median and the median
+        deviation, so that one gross outlier cannot hide the next. ``"moments"`` takes a χ² law from
+        their mean and variance (Box 1954).
+    """
+    from scipy.special import chdtri, stdtrit
+
+    checks.one_of(method, "method", ("robust", "moments"))
     p_value, squares = checks.fraction(p_value, "p_value"), np.asarray(slab_sse, dtype=float)
     squares = squares[~np.isnan(squares)]
     if len(squares) < 2 or np.ptp(squares) == 0:
         return np.nan
-    freedom = 2 / np.var(squares / squares.mean(), ddof=1)
-    return float(squares.mean() * chdtri(freedom, p_value) / freedom)
+    if method == "moments":
+        freedom = 2 / np.var(squares / squares.mean(), ddof=1)
+        return float(squares.mean() * chdtri(freedom, p_value) / freedom)
+    centre, spread = _median_and_spread(np.log(squares + np.finfo(float).tiny))
+    reach = stdtrit(max(_EFFICIENCY * len(squares), 2), 1 - p_value)
+    return float(np.exp(min(centre + spread * reach, _LARGEST_LOG)))
 
 
 def outliers(
-    model: object, x: ArrayLike, mode: Mode = 0, *, p_value: float = 0.05, mask: ArrayLike = None
+    model: object,
+    x: ArrayLike,
+    mode: Mode = 0,
+    *,
+    p_value: float = 0.05,
+    mask: ArrayLike = None,
+    cell_weights: ArrayLike = None,
 ) -> Any:
     """A DataFrame of each sample's leverage and residual, with flags for the high ones.
 
-    Its columns are ``leverage``, ``slab_sse``, ``high_leverage``, ``high_residual`` and
-    ``outlier`` (either). ``attrs`` holds ``leverage_threshold`` and ``residual_threshold``.
+    Its columns are ``leverage``, ``slab_sse``, ``residual``, ``high_leverage``, ``high_residual``
+    and ``outlier`` (either). ``attrs`` holds ``leverage_threshold`` and ``residual_threshold``.
     Each flags about a share `p_value` of ordinary samples, so a flag is a reason to look, not to
-    delete. For PARAFAC2, ``slab_sse`` is scaled to the mean size of a slice.
+    delete.
+
+    ``residual`` is the sum of squares that would be as unusual in a sample with the usual number of
+    observed cells. For counts and binary data it is that of the `standardized_residuals`. For
+    PARAFAC2, ``slab_sse`` is scaled to the mean size of a slice.
     """
     model = as_model(model)
-    squares, cells, mode, labels, rounding = slabs(model, x, mode, mask)
-    if model.heights:  # a tall slice is no outlier for that
-        squares = squares * cells.mean() / np.maximum(cells, 1)
+    with opened_for(model, x, mask, cell_weights) as tensor:
+        squares, cells, mode, labels, rounding = slabs(model, tensor, mode)
+        tested = squares
+        if as_loss(model.loss).has_unit_dispersion and tensor.data.in_one_array:
+            others = tuple(m for m in range(len(model.shape)) if m != mode)
+            tested = 0 * squares + np.nansum(standardized(model, tensor) ** 2, axis=others)
     pulls = _leverage(model, mode)
+    evened = _at_usual_size(tested, np.maximum(cells - pulls.sum(), 1))
     limits = {
         "leverage_threshold": leverage_threshold(pulls[~np.isnan(squares)], p_value=p_value),
-        "residual_threshold": residual_threshold(squares, p_value=p_value),
+        "residual_threshold": residual_threshold(evened, p_value=p_value),
     }
     pulling = pulls > limits["leverage_threshold"]
-    misfit = (squares > limits["residual_threshold"]) & (squares > rounding)
-    columns = {"leverage": pulls, "slab_sse": squares, "high_leverage": pulling}
+    misfit = (evened > limits["residual_threshold"]) & (squares > rounding)
+    if model.heights:
+        squares = squares * cells.mean() / np.maximum(cells, 1)
+    columns = {"leverage": pulls, "slab_sse": squares, "residual": evened, "high_leverage": pulling}
     columns |= {"high_residual": misfit, "outlier": pulling | misfit}
     table = extras.pandas().DataFrame(columns, labels and labels.indexes[mode])
     table.attrs.update(limits)
     return table
+
+
+def _at_usual_size(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Sums of squares on the median degrees of freedom, by Wilson and Hilferty's cube root."""
+    is_seen = ~np.isnan(squares)
+    usual, roots = np.median(freedom[is_seen]), np.cbrt(squares / freedom)
+    centre, spread = _median_and_spread(roots[is_seen])
+    if np.ptp(freedom[is_seen]) == 0 or centre == 0:
+        return squares
+    # Samples differ by chance, which is less in many cells, and in their own right.
+    own = max((spread / centre) ** 2 - 2 / (9 * usual), 0)
+    shrinking = np.sqrt((own + 2 / (9 * usual)) / (own + 2 / (9 * freedom)))
+    return np.asarray(usual * np.maximum(centre + (roots - centre) * shrinking, 0) ** 3)
+
+
+def _median_and_spread(values: np.ndarray) -> tuple[float, float]:
+    centre = float(np.median(values))
+    return centre, _NORMAL_SPREAD * float(np.median(np.abs(values - centre)))
 
 
 def _leverage(model: Model, mode: int) -> np.ndarray:

@@ -49,8 +49,8 @@ class Options:
 
     @classmethod
     def passed_on(cls, asked: Mapping[str, Any], *refused: str) -> "Options":
-        """The options that an analysis hands to its least-squares fits of one tensor."""
-        known = [name for name in _NAMES if name not in ("loss", "batch_dims", *refused)]
+        """The options that an analysis hands to its fits of one tensor."""
+        known = [name for name in _NAMES if name not in ("batch_dims", *refused)]
         return cls(**{checks.one_of(n, "An option for the fit", known): asked[n] for n in asked})
 
     @contextmanager

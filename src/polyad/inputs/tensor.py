@@ -94,6 +94,11 @@ class Tensor(NamedTuple):
         """What the values of a single tensor were divided by."""
         return 1.0 if self.scaling.scale is None else float(read(self.scaling.scale)[0])
 
+    def weight_scale(self) -> float:
+        """What its cell weights were divided by."""
+        scale = self.scaling.weight_scale
+        return 1.0 if scale is None else float(read(scale)[0])
+
     def norm(self) -> float:
         """‖x‖ of a single tensor, in the user's units."""
         return math.sqrt(read(self.data.squared_norm)[0]) * self.scale()
@@ -108,6 +113,10 @@ class Tensor(NamedTuple):
         if not self.data.is_complete:
             return np.asarray(self.observed_cells(mode)[0])
         return np.full(shape[mode], math.prod(shape) / shape[mode])
+
+    def every_slice_cells(self) -> list[np.ndarray]:
+        """`slice_cells` of each mode."""
+        return [self.slice_cells(mode).astype(float) for mode in range(len(self.data.shape))]
 
     def in_numpy(self) -> np.ndarray:
         """A single tensor as the user gave it, with NaN for missing cells."""

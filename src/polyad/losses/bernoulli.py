@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from polyad.backend import Array, namespace
 from polyad.kernels.arrays import at_least, precision
 from polyad.losses.loss import BuiltIn
@@ -14,7 +16,7 @@ class Bernoulli(BuiltIn):
 
     name, domain, least_deviance = "bernoulli", "only zeros and ones", 1.0
     separation = 2 * math.log(2)  # what one cell on the wrong side costs
-    resists_spikes = False
+    resists_spikes, has_unit_dispersion = False, True
 
     def value(self, x: Array, m: Array) -> Array:
         xp = namespace(m)
@@ -39,6 +41,13 @@ class Bernoulli(BuiltIn):
         xp, p = namespace(m), _rarer(m)
         d = xp.where(m < 0, change, -change)
         return xp.log1p(p * xp.expm1(d)) - p * d * (1 + (1 - p) * d / 2)
+
+    def variance(self, mean: Array) -> Array:
+        return mean * (1 - mean)
+
+    def cumulative(self, x: np.ndarray, m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        zero = self.mean(-m)
+        return np.where(x > 0.5, zero, 0), np.where(x > 0.5, 1, zero)
 
     def growth(self, m: Array) -> Array:
         return abs(m) / _SOUND_ODDS

@@ -1,10 +1,11 @@
 """Data under a loss, which near any model is weighted least squares (Green 1984)."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from polyad.backend import Array, compiled, namespace
-from polyad.data import Data, Rows
+from polyad.data import Data, Dense, Rows
 from polyad.kernels.arrays import choose, precision
 from polyad.kernels.norm import squared_norm
 from polyad.losses.loss import BuiltIn
@@ -56,6 +57,29 @@ class Likelihood(NamedTuple):
             sums = core * ones.projection(rows)
         absent = xp.sum(sums, axis=tuple(range(1, sums.ndim))) - self.total(values)
         return deviance + 2 * (self.loss.slope_at_zero or 0.0) * absent
+
+    def slice_squares(self, core: Array | None, rows: Rows, modes: Sequence[int]) -> list[Array]:
+        """For each of `modes`, the deviance of each slice: ``(batch, size)``."""
+        cells, values = self.cells, self.cells.model_values(core, rows)
+        losses = self.loss.value(cells.like, values) - (0.0 if self.least is None else self.least)
+        if not self.has_absent_zeros:
+            return [cells.slice_sums(2 * self.weighted(losses), mode) for mode in modes]
+        xp, whole = namespace(values), Dense.of(cells, values)
+        slope = self.loss.slope_at_zero or 0.0
+
+        def all_cells(mode: int) -> Array:
+            sums = (None if r is None else xp.sum(r, axis=2, keepdims=True) for r in rows)
+            own = [rows[m] if m == mode else each for m, each in enumerate(sums)]
+            return whole.slice_sums(whole.model_values(core, own), mode)
+
+        held = 2 * (losses - slope * values)
+        return [cells.slice_sums(held, mode) + 2 * slope * all_cells(mode) for mode in modes]
+
+    def mean(self) -> Array:
+        """The weighted mean of each tensor's cells."""
+        cells = float(math.prod(self.cells.shape))
+        count = cells if self.weights is None else self.total(1 + 0 * self.weights)
+        return self.total(self.cells.like) / count
 
     def near(self, values: Array) -> Data:
         """The quadratic approximation of the loss, less the term of any absent zeros."""
@@ -109,7 +133,7 @@ def under_loss(data: Data, x: Array, loss: BuiltIn) -> tuple[Likelihood, Data]:
     """The values `x` in the cells of `data` under a loss, and least-squares data to start from."""
     xp, size = namespace(x), float(math.prod(data.shape))
     found = Likelihood(data.with_values(x), data.weights, loss)
-    mean = found.total(x) / (data.mean_weight() * size)
+    mean = found.mean()
     null = loss.link(mean)[(..., *[None] * (x.ndim - 1))] + 0 * x
     # A link that is not declared can make nonsense of the mean.
     if not loss.nonnegative:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import ClassVar
 
+import numpy as np
+
 from polyad.backend import Array, namespace, repeat
 from polyad.kernels.arrays import at_least, precision
 
@@ -79,6 +81,8 @@ class BuiltIn(Loss):
         Whether expectation–maximisation multiplies each block by a ratio, as it does for counts.
     resists_spikes
         Whether it may shrug off wild cells, which would lead a least-squares start astray.
+    has_unit_dispersion
+        Whether a cell's mean fixes its variance, so that twice the loss is on the scale of χ².
     least_deviance
         A null deviance below this is too small to measure errors against.
     separation
@@ -87,7 +91,7 @@ class BuiltIn(Loss):
         Whether it runs a user's code, which must get arrays of the data's own library.
     """
 
-    is_squared_error = is_multiplicative = is_custom = False
+    is_squared_error = is_multiplicative = is_custom = has_unit_dispersion = False
     resists_spikes = True
     least_deviance = separation = 0.0
 
@@ -109,6 +113,14 @@ class BuiltIn(Loss):
         slope, curvature = self.derivatives(x, m)
         promised = change * (slope + curvature * change / 2)
         return self.value(x, m + change) - self.value(x, m) - promised
+
+    def variance(self, mean: Array) -> Array:
+        """With unit dispersion: that of a value with this mean."""
+        raise NotImplementedError
+
+    def cumulative(self, x: np.ndarray, m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With unit dispersion: the probabilities of a value below `x`, and of one up to it."""
+        raise NotImplementedError
 
     def growth(self, m: Array) -> Array | None:
         """How far each cell has gone on a path with no end, like cancellation; or None."""

@@ -1,5 +1,7 @@
 """The Poisson likelihood of counts (Chi and Kolda 2012)."""
 
+import numpy as np
+
 from polyad.backend import Array, namespace
 from polyad.kernels.arrays import precision
 from polyad.losses.loss import BuiltIn, positive
@@ -11,7 +13,7 @@ class Poisson(BuiltIn):
     """Counts, whose rates are the model. Its shorthand is ``"poisson"``."""
 
     name, domain = "poisson", "counts: whole numbers, from 0 up"
-    nonnegative = is_multiplicative = True
+    nonnegative = is_multiplicative = has_unit_dispersion = True
     resists_spikes = False
     slope_at_zero = least_deviance = 1.0
 
@@ -32,6 +34,14 @@ class Poisson(BuiltIn):
         share = xp.where(x > 0, change / positive(m), 0.0)
         cost = x * (share - share**2 / 2 - xp.log1p(share))
         return xp.where(share > _COLLAPSE, cost, 1 / precision(m).tiny)
+
+    def variance(self, mean: Array) -> Array:
+        return mean
+
+    def cumulative(self, x: np.ndarray, m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.special import pdtr
+
+        return np.where(x > 0.5, pdtr(np.round(x) - 1, m), 0), pdtr(np.round(x), m)
 
     def least(self, x: Array, first: Array) -> None:
         return None

@@ -110,7 +110,6 @@ def opened_for(
     dense_for: str | None = None,
 ) -> Iterator[Tensor]:
     """`x` as data that matches `model` cell for cell. Slices are stacked into a matrix."""
-    model._check_subtractable()
     if isinstance(model, PARAFAC2):
         x, mask, model = _slices_for(model, x, mask), None, model._flat()
     sizes = dict(getattr(x, "sizes", {}))

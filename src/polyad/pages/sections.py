@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from polyad import diagnostics, plot
 from polyad.backend import ArrayLike
 from polyad.inputs.labels import strip
+from polyad.inputs.losses import as_loss
 from polyad.inputs.opening import kind_of
 from polyad.models.model import Model
 from polyad.selection.rank import RankStudy
@@ -43,8 +44,14 @@ def study_section(study: RankStudy | TuckerStudy) -> Section:
     if isinstance(study, RankStudy):
         scree = "Error and core consistency. An arrow is a value below zero."
         starts = "Starts low on the left fit as well with other components."
-        pictures = [_picture(scree, plot.scree, study), _picture(starts, plot.starts, study)]
-        return Section("Ranks", pictures, _cells(study.table), list(study.models).index(study.rank))
+        proof = (
+            "A rank is supported by a gain above the dashed line, or by halves that match above it."
+        )
+        drawn = (proof, plot.evidence), (scree, plot.scree), (starts, plot.starts)
+        place = list(study.models).index(study.rank) if study.rank else None
+        return Section(
+            "Ranks", [_picture(*each, study) for each in drawn], _cells(study.table), place
+        )
     pictures = [
         _picture("Every choice of ranks, by its size.", plot.pareto, study),
         _picture("The error around the chosen ranks.", plot.error_map, study),
@@ -56,40 +63,45 @@ def study_section(study: RankStudy | TuckerStudy) -> Section:
     return Section("Ranks", pictures, _cells(shown), place - first)
 
 
-def model_sections(model: Model, x: ArrayLike, mask: ArrayLike) -> Iterator[Section]:
-    """A model's components and, given its data, its fit."""
+def model_sections(model: Model, x: ArrayLike, **given: ArrayLike) -> Iterator[Section]:
+    """A model's components and, given its data with a `mask` and `cell_weights`, its fit."""
     pictures = []
     if any(factor is not None for factor in model.loadings()):
         pictures.append(_picture("The loadings of each mode.", plot.components, model))
     if model.has_core:
         pictures.append(_picture("The first slices of the core.", plot.core_heatmap, model))
     if model.has_components:
-        pictures.append(_picture("Each component's share.", plot.variation, model, x, mask=mask))
+        own = x if as_loss(model.loss).models_the_mean else None
+        pictures.append(
+            _picture("Each component's share.", plot.variation, model, own, mask=given["mask"])
+        )
         if x is not None and len(model[0]) ** len(model.shape) <= _LARGEST_CORE:
             caption = "In a sound model, only the superdiagonal is far from zero."
-            pictures.append(_picture(caption, plot.core_elements, model, x, mask=mask))
+            pictures.append(_picture(caption, plot.core_elements, model, x, **given))
     if pictures:
         yield Section("Components", pictures)
     if x is not None:
-        yield from _fit_sections(model, x, mask)
+        yield from _fit_sections(model, x, **given)
 
 
-def _fit_sections(model: Model, x: ArrayLike, mask: ArrayLike) -> Iterator[Section]:
+def _fit_sections(model: Model, x: ArrayLike, **given: ArrayLike) -> Iterator[Section]:
     worst = 0
     if model.loadings()[0] is not None:
-        table = diagnostics.outliers(model, x, mask=mask)
-        worst = int(table["slab_sse"].argmax())
+        table = diagnostics.outliers(model, x, **given)
+        worst = int(table["residual"].argmax())
         flagged = table[table.pop("outlier")].nlargest(_MOST_ROWS, "leverage")
         caption = "Entries of the first mode past a dashed line deserve a look."
-        picture = _picture(caption, plot.outliers, model, x, mask=mask)
+        picture = _picture(caption, plot.outliers, model, x, **given)
         yield Section("Outliers", [picture], _cells(flagged) if len(flagged) else None)
     cells = model.compression_ratio * model.n_parameters
     if cells > _MOST_CELLS or kind_of(strip(x)[0]) != "dense":
         return
     pictures = [
-        _picture("A slice; grey cells are missing.", plot.slices, model, x, worst, mask=mask),
-        _picture("Residuals beside the normal law.", plot.residual_histogram, model, x, mask=mask),
-        _picture("Normal residuals would follow the line.", plot.qq, model, x, mask=mask),
+        _picture(
+            "A slice; grey cells are missing.", plot.slices, model, x, worst, mask=given["mask"]
+        ),
+        _picture("Residuals beside the normal law.", plot.residual_histogram, model, x, **given),
+        _picture("Normal residuals would follow the line.", plot.qq, model, x, **given),
     ]
     yield Section("Residuals", pictures)
 

@@ -7,7 +7,7 @@ panels a sequence of them, or an empty Figure to fill. By default a new pyplot f
 from polyad.plot.cores import core_elements, core_heatmap
 from polyad.plot.fits import convergence, outliers, qq, residual_histogram, slices
 from polyad.plot.loadings import comparison, component_maps, components, scatter, variation
-from polyad.plot.studies import error_map, pareto, scree, starts
+from polyad.plot.studies import error_map, evidence, pareto, scree, starts
 
 __all__ = [
     "comparison",
@@ -17,6 +17,7 @@ __all__ = [
     "core_elements",
     "core_heatmap",
     "error_map",
+    "evidence",
     "outliers",
     "pareto",
     "qq",

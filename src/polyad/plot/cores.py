@@ -16,9 +16,16 @@ _MOST_ELEMENTS = 2000
 _MOST_SLICES = 12
 
 
-def core_elements(model: Any, x: ArrayLike, *, mask: ArrayLike = None, ax: Axes = None) -> Figure:
+def core_elements(
+    model: Any,
+    x: ArrayLike,
+    *,
+    mask: ArrayLike = None,
+    cell_weights: ArrayLike = None,
+    ax: Axes = None,
+) -> Figure:
     """The elements behind the core consistency: the superdiagonal, then the rest by size."""
-    core = diagnostics.estimated_core(model, x, mask=mask)
+    core = diagnostics.estimated_core(model, x, mask=mask, cell_weights=cell_weights)
     rank, on_diagonal = len(core), np.zeros(core.shape, bool)
     on_diagonal[np.diag_indices(rank, core.ndim)] = True
     others = plain(core[~on_diagonal])
@@ -37,14 +44,21 @@ def core_elements(model: Any, x: ArrayLike, *, mask: ArrayLike = None, ax: Axes 
 
 
 def core_heatmap(
-    model: Any, x: ArrayLike = None, *, mask: ArrayLike = None, ax: Axes = None
+    model: Any,
+    x: ArrayLike = None,
+    *,
+    mask: ArrayLike = None,
+    cell_weights: ArrayLike = None,
+    ax: Axes = None,
 ) -> Figure:
     """Up to twelve slices of a Tucker model's core, or of a CP model's estimated core on `x`."""
     model = as_model(model)
     if not model.has_core and x is None:
         raise TypeError("A CP model's core is estimated from the data. Pass x.")
-    core = in_numpy(model[0]) if model.has_core else diagnostics.estimated_core(model, x, mask=mask)
-    core = plain(core)
+    cells = {"mask": mask, "cell_weights": cell_weights}
+    core = plain(
+        in_numpy(model[0]) if model.has_core else diagnostics.estimated_core(model, x, **cells)
+    )
     places = list(itertools.islice(np.ndindex(core.shape[:-2]), _MOST_SLICES))
     figure, axes = canvas.panels(ax, len(places), size=(2.8, 2.6))
     reach = np.abs(core).max() or 1

@@ -8,6 +8,7 @@ import numpy as np
 from polyad import diagnostics
 from polyad.backend import ArrayLike
 from polyad.inputs.labels import Labels
+from polyad.inputs.losses import as_loss
 from polyad.inputs.slices import split_rows
 from polyad.models.given import as_model, in_numpy, opened_for
 from polyad.plot import canvas
@@ -26,28 +27,36 @@ def outliers(
     *,
     p_value: float = 0.05,
     mask: ArrayLike = None,
+    cell_weights: ArrayLike = None,
     ax: Axes = None,
 ) -> Figure:
     """Each sample's residual against its leverage, with the thresholds, and the flagged named."""
-    table = diagnostics.outliers(model, x, mode, p_value=p_value, mask=mask)
+    table = diagnostics.outliers(
+        model, x, mode, p_value=p_value, mask=mask, cell_weights=cell_weights
+    )
     figure, ax = canvas.panel(ax)
-    ax.scatter(table["leverage"], table["slab_sse"], 18, np.where(table["outlier"], ACCENT, "C0"))
+    ax.scatter(table["leverage"], table["residual"], 18, np.where(table["outlier"], ACCENT, "C0"))
     ax.axvline(table.attrs["leverage_threshold"], color=MUTED, linestyle="--", linewidth=1)
     ax.axhline(table.attrs["residual_threshold"], color=MUTED, linestyle="--", linewidth=1)
-    points = table[["leverage", "slab_sse"]]
+    points = table[["leverage", "residual"]]
     extremity = (points / points.max()).max(axis=1).to_numpy()
     named = table.iloc[np.argsort(-extremity)]
     named = named[named["outlier"] | (len(table) <= _FEW_SAMPLES)].head(_MOST_NAMES)
-    canvas.name_points(ax, named["leverage"], named["slab_sse"], named.index)
+    canvas.name_points(ax, named["leverage"], named["residual"], named.index)
     ax.set(xlabel="leverage", ylabel="sum of squared residuals")
     return figure
 
 
 def residual_histogram(
-    model: Any, x: ArrayLike, *, mask: ArrayLike = None, ax: Axes = None
+    model: Any,
+    x: ArrayLike,
+    *,
+    mask: ArrayLike = None,
+    cell_weights: ArrayLike = None,
+    ax: Axes = None,
 ) -> Figure:
     """The standardised residuals of the observed cells, beside the normal law."""
-    values = _standardised(model, x, mask)
+    values = _standardised(model, x, mask, cell_weights)
     figure, ax = canvas.panel(ax)
     reach = max(4, *np.abs(np.quantile(values, [0.001, 0.999])))
     counts, edges = np.histogram(values, min(80, int(2 * len(values) ** 0.5)), (-reach, reach))
@@ -59,11 +68,18 @@ def residual_histogram(
     return figure
 
 
-def qq(model: Any, x: ArrayLike, *, mask: ArrayLike = None, ax: Axes = None) -> Figure:
+def qq(
+    model: Any,
+    x: ArrayLike,
+    *,
+    mask: ArrayLike = None,
+    cell_weights: ArrayLike = None,
+    ax: Axes = None,
+) -> Figure:
     """The quantiles of the standardised residuals against those of the normal law."""
     from scipy.special import ndtr, ndtri
 
-    values = np.sort(_standardised(model, x, mask))
+    values = np.sort(_standardised(model, x, mask, cell_weights))
     count, reach = len(values), ndtri(0.5 / len(values))
     # Evenly spaced along the axis, which keeps every point of the tails.
     places = np.unique((ndtr(np.linspace(reach, -reach, _MOST_POINTS)) * count).astype(int))
@@ -102,6 +118,7 @@ def slices(
         place = tuple(chosen.get(axis, slice(None)) for axis in range(data.ndim))
         down, across = (labels.axis(axis) for axis in range(data.ndim) if axis not in chosen)
         data, fitted = data[place], in_numpy(model.to("numpy")._whole()[place])
+        fitted = as_loss(model.loss).mean(fitted)
     shared = canvas.signed_scale(np.r_[plain(data), plain(fitted)])
     views = {"data": data, "model": fitted, "residual": data - fitted}
     entries = ((labels.names[m], labels.indexes[m][k]) for m, k in chosen.items())
@@ -134,13 +151,13 @@ def convergence(models: Any, *, ax: Axes = None) -> Figure:
     return figure
 
 
-def _standardised(model: Any, x: ArrayLike, mask: ArrayLike) -> np.ndarray:
-    values = diagnostics.residuals(model, x, mask=mask)
+def _standardised(model: Any, x: ArrayLike, mask: ArrayLike, weights: ArrayLike) -> np.ndarray:
+    values = diagnostics.standardized_residuals(model, x, mask=mask, cell_weights=weights)
     values = np.concat(values) if isinstance(values, list) else values
     values = values[~np.isnan(values)]
-    values = np.r_[values.real, values.imag] if np.iscomplexobj(values) else values
-    values = values / (np.abs(values).max() or 1)
-    return np.asarray((values - values.mean()) / (values.std() or 1))
+    return np.asarray(
+        2**0.5 * np.r_[values.real, values.imag] if np.iscomplexobj(values) else values
+    )
 
 
 def _slice_at(index: Any, mode: Mode, labels: Labels, shape: tuple[int, ...]) -> dict[int, int]:

@@ -8,9 +8,11 @@ from polyad.plot import canvas
 from polyad.plot.canvas import ACCENT, MUTED, Axes, Figure, colour
 from polyad.selection.rank import RankStudy
 from polyad.selection.tucker_ranks import TuckerStudy
+from polyad.selection.verdict import ABOVE_NOISE, REPLICATED
 from polyad.system.checks import mode_index, two_of
 
 _MOST_POINTS = 20_000
+_LEAST_GAIN, _MOST_GAIN = 0.1, 1e6  # an exact fit has an infinite one, and the next none
 _EXACT = 1e-6  # the relative error below which fits are all as good
 
 
@@ -18,13 +20,8 @@ def scree(study: RankStudy, *, ax: Axes = None) -> Figure:
     """Error and core consistency by rank. A consistency below zero is an arrow at zero."""
     table = _checked(study, RankStudy, "select_rank").table
     figure, ax = canvas.panel(ax)
-    ax.axvline(study.rank, color="0.9", linewidth=12, zorder=0, label="recommended")
-    errors = table.filter(["relative_error", "held_out_error"])
-    for name, style in zip(errors, ("o-", "o:"), strict=False):
-        ax.plot(table.index, errors[name], style, color="C0", label=name.replace("_", " "))
-    canvas.error_axis(ax, errors.to_numpy().ravel())
-    canvas.whole_ticks(ax.xaxis)
-    ax.set_xlabel("rank")
+    _by_rank(ax, study)
+    _errors(ax, study)
     right, consistency = ax.twinx(), table["core_consistency"]
     right.plot(consistency.clip(lower=0), "--", color="C1", label="core consistency")
     right.plot(consistency[consistency >= 0], "s", color="C1")
@@ -33,6 +30,31 @@ def scree(study: RankStudy, *, ax: Axes = None) -> Figure:
     right.spines["top"].set_visible(False)
     handles = [*ax.get_legend_handles_labels()[0], *right.get_legend_handles_labels()[0]]
     ax.legend(handles=handles, frameon=False, loc=(0, 1.02), ncols=4, fontsize=8, columnspacing=1)
+    return figure
+
+
+def evidence(study: RankStudy, *, ax: Axes = None) -> Figure:
+    """By rank: the errors, the gain beside that of noise, and the worst match between halves."""
+    table = _checked(study, RankStudy, "select_rank").table
+    figure, axes = canvas.panels(ax, 2 + ("split_half" in table))
+    for each in axes:
+        _by_rank(each, study)
+    _errors(axes[0], study)
+    axes[0].legend(frameon=False, fontsize=8)
+    gains = table[["signal_to_noise", "signal_to_white"]].clip(_LEAST_GAIN, _MOST_GAIN)
+    lines = axes[1].plot(gains.iloc[:, 0], "o-", label="noise like the residuals")
+    lines += axes[1].plot(gains.iloc[:, 1], ".:", color="C0", label="white noise")
+    axes[1].legend(handles=lines, frameon=False, fontsize=8)
+    axes[1].axhline(ABOVE_NOISE, color=MUTED, linestyle="--", linewidth=1)
+    axes[1].set(yscale="log", ylabel="gain over that of noise")
+    axes[1].set_ylim(min(0.3, gains.min(axis=None) / 1.5), max(20, 1.5 * gains.max(axis=None)))
+    for each in axes[2:]:
+        lines = each.plot(table["split_half"], "o-", label="even and odd")
+        if "far_halves" in table:
+            lines += each.plot(table["far_halves"], "x", label="first and last")
+        each.axhline(REPLICATED, color=MUTED, linestyle="--", linewidth=1)
+        each.set(ylim=(-0.03, 1.05), ylabel="worst match between halves")
+        each.legend(handles=lines, frameon=False, fontsize=8)
     return figure
 
 
@@ -88,6 +110,21 @@ def error_map(study: TuckerStudy, modes: Any = (0, 1), *, ax: Axes = None) -> Fi
     ax.plot(study.ranks[across], study.ranks[down], "o", color=ACCENT, markeredgecolor="white")
     ax.set_title(", ".join(f"rank of {canvas.text(names[m])} = {study.ranks[m]}" for m in others))
     return figure
+
+
+def _by_rank(ax: Axes, study: RankStudy) -> None:
+    ax.axvline(study.rank, color="0.9", linewidth=12, zorder=0, label="recommended")
+    ax.set(xlabel="rank", xlim=(min(study.rank, *study.models) - 0.4, max(study.models) + 0.4))
+    canvas.whole_ticks(ax.xaxis)
+
+
+def _errors(ax: Axes, study: RankStudy) -> None:
+    errors = study.table.filter(["relative_error", "held_out_error"])
+    if not study.rank:
+        errors = errors.reindex([0, *errors.index], fill_value=1.0)
+    for name, style in zip(errors, ("o-", "o:"), strict=False):
+        ax.plot(errors[name], style, color="C0", label=name.replace("_", " "))
+    canvas.error_axis(ax, errors.stack().dropna().to_numpy())
 
 
 def _checked(study: object, kind: type, source: str) -> Any:

@@ -35,6 +35,7 @@ def compare(x: ArrayLike, *models: object, equal_size: bool = True, mask: ArrayL
     dense_for = "compare, with equal_size," if equal_size else None
     for number, (model, kind) in enumerate(zip(given, kinds, strict=True)):
         name = kind if kinds.count(kind) == 1 else f"{kind} {kinds[: number + 1].count(kind)}"
+        model._check_subtractable()
         with opened_for(model, x, mask, dense_for=dense_for) as tensor:
             rows[name] = _row(model, tensor)
             if equal_size and (model.has_core or model.has_components) and not model.heights:

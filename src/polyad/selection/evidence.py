@@ -1,7 +1,6 @@
 """What one rank's fit says for and against it."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,32 +8,38 @@ import numpy as np
 from polyad.backend import read
 from polyad.data.hosvd import expanded
 from polyad.diagnostics.components import degeneracy
-from polyad.diagnostics.core import consistency, free_core
-from polyad.diagnostics.fit import slice_variances
+from polyad.diagnostics.core import FreeCore
 from polyad.diagnostics.matching import Components
+from polyad.diagnostics.misfit import Misfit
+from polyad.diagnostics.noise import Noise, white_reach
 from polyad.engine.outcome import Endpoints
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
 from polyad.models.cp import CP
-from polyad.models.given import Fitted, in_numpy
+from polyad.models.given import in_numpy
 from polyad.models.parafac2 import PARAFAC2
 from polyad.selection.fronts import ROUNDING
 
 _LARGEST_CORE = 10**7  # cells
 _NEARLY_AS_GOOD = 1.01  # of the best start's squared error
-_CORE_TAIL, _SLICE_TAIL = 4, 3  # standard deviations of a χ² law that are put down to chance
+_CORE_TAIL = 4  # standard deviations of a χ² law that are put down to chance
+_NONNEGATIVE = 0.7  # of what a free component gains on noise, as measured
 
 
 class Evidence(NamedTuple):
-    """The figures for one rank. Losses are squared errors as shares of ‖x‖²."""
+    """The figures for one rank. Its loss is a share of that of the null model."""
 
     rank: int
     loss: float
-    noise: float
-    """What is left per cell that the model was not free to fit. Infinite if there is none."""
-    chance: float
-    """The most that a component would gain on noise as uneven as the residuals."""
+    previous_loss: float
+    """That of the rank below, whether or not that was asked for."""
     is_exact: bool
+    signal_to_noise: float
+    """What the last component gains, over what one would gain on noise like the residuals."""
+    signal_if_more: float
+    """The same, if the residuals hold further components, which are no noise."""
+    signal_to_white: float
+    """The same, if the noise were white."""
     core_consistency: float
     interaction: float
     """What a free core gains, as a multiple of the most that it would gain on noise."""
@@ -43,22 +48,13 @@ class Evidence(NamedTuple):
     matches: np.ndarray
     """Each start's factor match score with the best."""
     stability: float
-    signal_to_noise: float = math.nan
-    """What the last components gain, as a multiple of what a component fitted to noise would."""
-    signal_to_white: float = math.nan
-    """The same, if the noise were alike in every cell."""
-    held_out_error: float = math.nan
     split_half: float = math.nan
-
-    def after(self, previous: "Evidence | None", shape: tuple[int, ...]) -> "Evidence":
-        """With `signal_to_noise`, given the next lower rank that was tried."""
-        rank, loss = (previous.rank, previous.loss) if previous else (0, 1.0)
-        if previous and previous.is_exact:
-            return self._replace(signal_to_noise=0.0, signal_to_white=0.0)
-        gain = max(loss - self.loss, 0) / (self.rank - rank)
-        white = self.noise * _reach(shape, [1] * len(shape))
-        ratios = [gain / chance if chance else math.inf for chance in (self.chance, white)]
-        return self._replace(signal_to_noise=ratios[0], signal_to_white=ratios[1])
+    """The match between two halves of the samples, of the component that matches worst."""
+    far_halves: float = math.nan
+    """The same between the first and last samples, where neighbours may have shared noise."""
+    held_out_error: float = math.nan
+    previous_held_out_error: float = math.nan
+    is_cross_validated: bool = False
 
 
 class Judged(NamedTuple):
@@ -67,55 +63,42 @@ class Judged(NamedTuple):
     model: CP | PARAFAC2
     endpoints: Endpoints | None
     """Where its starts ended."""
-    fit: tuple[CP, Tensor]
-    """A CP model that has its residuals, and that model's data."""
-    structure: tuple[CP, Tensor]
+    noise: Noise
+    structure: tuple[CP, Tensor, Misfit | None]
     """A CP model that has its core, and that model's data."""
-    freedom: int
-    """How many numbers it could choose."""
 
 
-def gather(judged: Judged, cells: int) -> Evidence:
-    """The evidence of a model on so many observed cells."""
-    model, endpoints, (flat, tensor), (cube, projected), freedom = judged
+def gather(judged: Judged, previous: Noise, tensor: Tensor) -> Evidence:
+    """The evidence of a model of `tensor`, given the residuals of the rank below."""
+    model, endpoints, noise, structure = judged
     assert model.info is not None
-    fitted, loss = Fitted.of(flat, tensor), model.info.relative_error**2
-    if tensor.scaling.weight_scale is not None:
-        loss = fitted.error()
-    noise = loss / (cells - freedom) if cells > freedom else math.inf
     rounding = precision(tensor.data.squared_norm).eps ** (2 * ROUNDING)
-    per_cent = interaction = math.nan
-    if model.rank ** len(cube.shape) <= _LARGEST_CORE:
-        core = free_core(Components.of(cube), projected)
-        chance = noise * (core.freedom + _CORE_TAIL * math.sqrt(2 * core.freedom))
-        per_cent, interaction = consistency(core.core), core.gain / (chance + rounding)
+    core, per_cent, interaction = FreeCore(*structure), math.nan, math.nan
+    if (freedom := math.prod(core.shape)) <= _LARGEST_CORE:
+        per_cent, gain = core.judged()
+        chance = noise.variance * (freedom + _CORE_TAIL * math.sqrt(2 * freedom))
+        interaction = gain / (chance + rounding)
+    gain = max(previous.squares - noise.squares, 0) if previous.squares >= rounding else 0.0
+    white = noise.variance * white_reach(tensor.data.shape)
+    if model.constraints and all(mode.nonnegative for mode in model.constraints):
+        white *= _NONNEGATIVE
+    spike = previous.in_one_cell(gain)
+    chances = white * noise.stretch + spike, white * noise.least_stretch + spike, white
+    ratios = (gain / chance if chance else gain and math.inf for chance in chances)
     return Evidence(
         model.rank,
-        loss,
-        noise,
-        noise * _reach(flat.shape, [_peak(v, cells) for v in slice_variances(fitted, tensor)]),
-        loss < rounding and cells > freedom,
+        noise.squares,
+        previous.squares,
+        noise.squares < rounding and math.isfinite(noise.variance),
+        next(ratios),
+        next(ratios),
+        next(ratios),
         per_cent,
         interaction,
         degeneracy(model),
         model.info.status,
         *_agreement(endpoints, rounding),
     )
-
-
-def _reach(shape: tuple[int, ...], peaks: Sequence[float]) -> float:
-    """The squared spectral norm of unit noise, bounded by its longest fibre along each mode.
-
-    `peaks` gives each mode's noisiest slice, as a multiple of the mean variance.
-    """
-    fibres = (size * math.prod(peaks) / peak for size, peak in zip(shape, peaks, strict=True))
-    return sum(map(math.sqrt, fibres)) ** 2
-
-
-def _peak(variances: np.ndarray, cells: int) -> float:
-    """The largest variance over the mean, beyond what sampling would make of equal ones."""
-    sampling = 1 + _SLICE_TAIL * math.sqrt(2 * len(variances) / cells)
-    return max(float(variances.max() / (variances.mean() or 1) / sampling), 1.0)
 
 
 def _agreement(endpoints: Endpoints | None, rounding: float) -> tuple[np.ndarray, float]:

@@ -27,7 +27,7 @@ class RankStudy:
     Attributes
     ----------
     rank
-        The recommended rank.
+        The recommended rank, or 0 if no component stands out from the noise.
     reasons
         Why, in sentences.
     is_clear
@@ -47,8 +47,8 @@ class RankStudy:
 
     @property
     def model(self) -> Any:
-        """The model of the recommended rank."""
-        return self.models[self.rank]
+        """The model of the recommended rank, or None if that is 0."""
+        return self.models.get(self.rank)
 
     def smallest_rank(self, max_error: float) -> int:
         """The lowest rank tried whose relative error is at most `max_error`."""
@@ -65,13 +65,20 @@ class RankStudy:
         """A DataFrame of the evidence, with a row for each rank."""
         pd, errors, models = extras.pandas(), _errors(self._evidence), self.models.values()
         evidence = pd.DataFrame(self._evidence).set_index("rank")
-        table = evidence[["signal_to_noise", "core_consistency", "stability", "degeneracy"]].copy()
+        table = evidence[
+            ["signal_to_noise", "signal_to_white", "core_consistency", "stability", "degeneracy"]
+        ].copy()
         table.insert(0, "relative_error", errors)
         table.insert(1, "explained_variance", 1 - errors**2)
         table["parameters"] = [model.n_parameters for model in models]
         table["compression_ratio"] = [model.compression_ratio for model in models]
         table["status"] = evidence["status"]
-        return table.join(evidence[["held_out_error", "split_half"]].dropna(axis=1, how="all"))
+        deviances = [model.info.deviance for model in models]
+        if None not in deviances:
+            table.insert(2, "deviance", deviances)
+        return table.join(
+            evidence[["held_out_error", "split_half", "far_halves"]].dropna(axis=1, how="all")
+        )
 
     @functools.cached_property
     def starts(self) -> Any:
@@ -89,6 +96,8 @@ class RankStudy:
     def headline(self) -> str:
         """The recommendation in a sentence."""
         doubt = "" if self.is_clear else ", but the evidence is unclear"
+        if not self.rank:
+            return f"No component stands out from the noise{doubt}."
         return f"Use rank {self.rank}{doubt}."
 
     def __repr__(self) -> str:
@@ -110,30 +119,34 @@ def select_rank(
     ranks: Iterable[int] = range(1, 6),
     *,
     model: str = "cp",
-    starts: int = 5,
+    starts: int | str = "auto",
     held_out: bool = False,
-    split_half: bool = False,
+    split_half: bool | None = None,
     mode: Mode = 0,
     **cp: Any,
 ) -> RankStudy:
-    """Fit CP or PARAFAC2 at several ranks, and recommend one.
+    """Fit CP or PARAFAC2 at several ranks, and recommend the highest that the evidence supports.
 
     Parameters
     ----------
     x
-        A tensor, as for `cp`. All ranks and starts share one compression of it.
+        A tensor, as for `cp`.
     ranks
         The ranks to try. Include at least one more than you expect.
     model
         ``"cp"``, or ``"parafac2"`` for slices as `parafac2` takes them.
     starts
-        How many starts to run at each rank.
+        How many starts to run at each rank. By default five, or as many as `cp` would run where
+        there are holes, weights, constraints or another loss.
     held_out
-        Also measure each rank's error on held-out cells, in five folds.
+        Also cross-validate each rank in five folds, and refuse one that predicts no better.
     split_half
-        Also compare models of the even and the odd samples in `mode`.
+        Whether to fit the even and the odd samples apart, and compare them. By default that is done
+        for dense data with 8 or more samples, at each rank that gains more than white noise would.
+    mode
+        That of the samples.
     **cp
-        Other options of `cp`, such as `constraints` or `mask`.
+        Other options of `cp`, such as `constraints`, `loss` or `mask`.
 
     Returns
     -------

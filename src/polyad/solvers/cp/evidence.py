@@ -32,6 +32,11 @@ def contributions(data: Data, factors: Factors) -> np.ndarray:
     return np.asarray(read(_contributions(data, factors)))
 
 
+def removal_costs(data: Data, factors: Factors) -> np.ndarray:
+    """`contributions`, where components that are nearly parallel count in full."""
+    return np.asarray(read(_removal_costs(data, factors)))
+
+
 def strongest_left(
     problem: Problem, factors: Factors, rng: np.random.Generator, count: int = 1
 ) -> Candidate:
@@ -54,7 +59,7 @@ def noise_share(data: Data, rank: int) -> np.ndarray:
 
 
 @compiled
-def _contributions(data: Data, factors: Factors) -> Array:
+def _removal_costs(data: Data, factors: Factors) -> Array:
     xp, modes, sums = namespace(factors[0]), range(len(factors)), []
     grams = (data.factor_gram(None, factors, mode)[:, None, ...] for mode in modes)
     if not data.is_complete:
@@ -62,10 +67,16 @@ def _contributions(data: Data, factors: Factors) -> Array:
     for rows, gram in zip(factors, grams, strict=True):
         inverse = solve(gram, xp.zeros_like(gram) + eye(rows.shape[1], gram))
         sums.append(xp.sum(xp.abs(rows) ** 2 / xp.abs(xp.linalg.diagonal(inverse)).mT, axis=2))
+    return data.relative(xp.min(xp.stack(sums), axis=0).mT).mT
+
+
+@compiled
+def _contributions(data: Data, factors: Factors) -> Array:
+    xp = namespace(factors[0])
     # Components that are nearly parallel, or opposite, may stand for fewer between them.
     congruences = xp.abs(product(row_gram(unit_rows(rows)) for rows in factors))
     has_twin = xp.max(congruences - eye(congruences.shape[1], congruences), axis=2) > _TWINS
-    return xp.where(has_twin, 0.0, data.relative(xp.min(xp.stack(sums), axis=0).mT).mT)
+    return xp.where(has_twin, 0.0, _removal_costs(data, factors))
 
 
 @compiled

@@ -30,7 +30,7 @@ from polyad.solvers.cp.components import cancellation
 
 TOL, MAX_ITER = 1e-8, 1000
 STREAMED_TOL = 2e-6  # each further digit costs a pass or more
-SURVEY_TOL = 1e-4  # on large data, where surplus components would fit noise for hundreds of passes
+SURVEY_TOL = 1e-4  # where surplus components would fit noise for hundreds of costly sweeps
 _START_TOL, _START_ITERATIONS = 1e-4, 24  # of a plain fit that only starts another
 _TURN = 40  # iterations of each method, before the other is tried
 _SEES_WEIGHTS = operator.attrgetter("sees_weights")
@@ -146,6 +146,7 @@ class CP(Family):
             return StandIn(problem, settings)
         # With tol=0 the sweeps follow a search that does stop, and on a core digits are cheap.
         is_rough = settings.rule.surveying and settings.rule.tol == SURVEY_TOL
+        is_rough &= problem.is_free and data.is_complete
         if settings.rule.tol == 0 or is_rough or (data.is_streamed and data.compresses_well):
             settings = settings.changed(MAX_ITER, tol=TOL)
         return stand_in_for(problem, settings, small)

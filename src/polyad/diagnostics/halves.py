@@ -1,0 +1,160 @@
+"""Whether two halves of the samples give the same components (Harshman and Lundy 1994)."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyad.backend import ArrayLike
+from polyad.constraints.combined import Combined
+from polyad.data import Data
+from polyad.diagnostics import replicates
+from polyad.diagnostics.matching import Components, align, fixing_order
+from polyad.diagnostics.misfit import Misfit
+from polyad.engine.problem import Plan
+from polyad.inputs.tensor import Tensor
+from polyad.kernels.arrays import product
+from polyad.models.cp import CP
+from polyad.models.given import in_numpy
+from polyad.system import checks
+from polyad.system.checks import Mode
+
+Copies = tuple[np.ndarray, Data]
+"""The samples ``(copies, samples)`` of a batch of halves, and their data."""
+
+_PREDICTED_CELLS = 2**17  # of a half, beyond which more samples add nothing to a held-out error
+_SEEN = 0.1  # of a component, which must lie in the cells that give the scores
+
+
+@dataclass(frozen=True, eq=False)
+class SplitHalf:
+    """How well models of two halves of the samples agree.
+
+    Attributes
+    ----------
+    scores
+        For each split, the factor match score on the other modes.
+    components
+        ``(rank,)``: the match of each component of ``models[0][0]``, as a mean over the splits. A
+        rank is validated if the least is above 0.95.
+    models
+        For each split, the two models, the second aligned with the first.
+    """
+
+    scores: np.ndarray
+    components: np.ndarray
+    models: list[tuple[CP, CP]]
+
+    @property
+    def score(self) -> float:
+        """The mean of `scores`. Above 0.95, the halves find much the same components."""
+        return float(self.scores.mean())
+
+
+def split_half(x: ArrayLike, rank: int, mode: Mode = 0, *, splits: int = 1, **cp: Any) -> SplitHalf:
+    """Fit CP to two halves of the samples in `mode`, and compare the results.
+
+    The first split is into even and odd samples, and any further `splits` are random. Other
+    options are those of `polyad.cp`. Of a model given as `init`, only fixed factors are used.
+    """
+    rank, splits = checks.whole_number(rank, "rank"), checks.whole_number(splits, "splits")
+    with replicates.opened_and_planned(x, cp, "split_half") as (tensor, plan):
+        size = tensor.data.shape[mode := tensor.mode(mode)]
+        orders = [np.arange(size), *(plan.rng.permutation(size) for _ in range(splits - 1))]
+        return compare_halves(tensor, rank, plan, mode, dealt(tensor, mode, np.array(orders)))
+
+
+def dealt(tensor: Tensor, mode: int, orders: np.ndarray) -> Iterator[Copies]:
+    """All the first halves and then the second, where each of `orders` deals samples by turns."""
+    if (size := orders.shape[1]) < 4:
+        raise ValueError(f"Mode {mode} has {size} samples, and two halves need at least 4.")
+    sides = [orders[:, ::2], orders[:, 1::2]]
+    for picks in sides if size % 2 else [np.concat(sides)]:
+        for group in replicates.groups(len(picks), tensor):
+            data = replicates.of_samples(tensor.in_memory("Resampling"), mode, picks[group])
+            yield picks[group], data
+
+
+def compare_halves(
+    tensor: Tensor, rank: int, plan: Plan, mode: int, copies: Iterable[Copies]
+) -> SplitHalf:
+    """`split_half`, of halves that have been `dealt`."""
+    plan = replicates.for_other_samples(replicates.blind(plan, tensor), tensor, mode)
+    halves = [
+        model._with(info=None, labels=tensor.labels and tensor.labels.taken(mode, own))
+        for picks, data in copies
+        for model, own in zip(replicates.refit(data, tensor, rank, plan), picks, strict=True)
+    ]
+    splits, others = len(halves) // 2, [m for m in range(len(plan.modes)) if m != mode]
+    unaligned = zip(halves[:splits], halves[splits:], strict=True)
+    pairs = [(a, b if fixing_order(b) else align(b, a, skip_modes=mode)) for a, b in unaligned]
+    reference, matches = Components.of(halves[0]), []
+    for first, second in (map(Components.of, pair) for pair in pairs):
+        ours, theirs, _ = first.paired(second, others)
+        own = np.abs(product(first.cosines(second, others)))[ours, theirs]
+        matches.append(np.minimum(own[reference.paired(first, others)[1]], 1))
+    return SplitHalf(np.mean(matches, axis=1), np.mean(matches, axis=0), pairs)
+
+
+class _Trial(NamedTuple):
+    """Some samples of one half, cut along a mode: cells to score them by, and cells to predict."""
+
+    half: int
+    mode: int
+    seen: Tensor
+    unseen: Tensor
+
+
+class Predictions:
+    """Each half's loadings, tried on the other's samples (Owen and Perry 2009).
+
+    A sample's scores come from every second slice of one mode, and the others are predicted. That
+    flatters a model where noise is correlated along this mode, so the worst mode counts.
+    """
+
+    def __init__(self, tensor: Tensor, plan: Plan, mode: int) -> None:
+        shape, self.trials = tensor.data.shape, []
+        self.plan, self.mode = replicates.for_other_samples(plan, tensor, mode), mode
+        step = 2 * math.ceil(math.prod(shape) / (2 * _PREDICTED_CELLS))
+        for half in 0, 1:
+            own = _taking(tensor, mode, np.arange(1 - half, shape[mode], step))
+            for cut in (m for m, size in enumerate(shape) if m != mode and size > 1):
+                parts = (_taking(own, cut, np.arange(k, shape[cut], 2)) for k in (half, 1 - half))
+                self.trials.append(_Trial(half, cut, *parts))
+
+    def error(self, halves: tuple[CP, CP]) -> float:
+        """The relative error on those cells, given the models of the even and the odd samples."""
+        sums = np.zeros((len(self.plan.modes), 2))
+        for trial in self.trials:
+            sums[trial.mode] += self._squares(halves[trial.half], trial)
+        return math.sqrt(np.max(sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], 1)))
+
+    def _squares(self, model: CP, trial: _Trial) -> tuple[float, float]:
+        """Those of the prediction, and those of the null model."""
+        (half, cut, seen, unseen), mode = trial, self.mode
+        factors = list(map(in_numpy, model.factors))
+        given = [f[half::2] if m == cut else f for m, f in enumerate(factors)]
+        is_seen = np.sum(abs(given[cut]) ** 2, axis=0) > _SEEN * np.sum(
+            abs(factors[cut]) ** 2, axis=0
+        )
+        is_seen &= in_numpy(model.weights) != 0
+        if not is_seen.any():
+            return (Misfit.of_nothing(unseen, self.plan.loss).null_squares(),) * 2
+        start = [None if m == mode else f[:, is_seen] for m, f in enumerate(given)]
+        modes = [c if m == mode else Combined(fixed=True) for m, c in enumerate(self.plan.modes)]
+        modes[mode] = modes[mode].keeping(lambda item: item.nonnegative and not item.is_penalty)
+        plan = self.plan._replace(init=(None, start), modes=tuple(modes), starts=None)
+        (scored,) = replicates.refit(seen.data, seen, int(is_seen.sum()), plan)
+        arrays = [
+            *scored.factors[:cut],
+            factors[cut][1 - half :: 2, is_seen],
+            *scored.factors[cut + 1 :],
+        ]
+        misfit = Misfit.of(scored._with(factors=tuple(arrays)), unseen)
+        return misfit.unseen_squares(), misfit.null_squares()
+
+
+def _taking(tensor: Tensor, mode: int, entries: np.ndarray) -> Tensor:
+    return Tensor(replicates.of_samples(tensor.data, mode, entries[None]), tensor.scaling, None)
