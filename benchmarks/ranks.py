@@ -14,7 +14,7 @@ import polyad
 from benchmarks.workloads import collinear_factors, from_factors
 
 NOISES = ["white", "autocorrelated", "heavy-tailed", "uneven", "Poisson", "smooth in two modes"]
-CELLS = {"complete": 0, "a third missing": 1 / 3, "half missing": 0.5}
+CELLS = {"complete": 0, "fibres missing": 1 / 3, "half missing": 0.5}
 COMPONENTS = ["equal", "nonnegative", "collinear", "100 apart", "none"]
 
 
@@ -36,7 +36,7 @@ def problem(family, seed):
     rank, shape = int(rng.integers(2, 6)), tuple(rng.integers(20, 41, size=3))
     make = counts if family.noise == "Poisson" else measurements
     x, options = make(family, shape, rank, rng)
-    x[rng.random(shape) < CELLS[family.cells]] = np.nan
+    x[rng.random(shape[: 2 if "fibres" in family.cells else 3]) < CELLS[family.cells]] = np.nan
     return x, rank * (family.components != "none"), options
 
 

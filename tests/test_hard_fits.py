@@ -5,7 +5,7 @@ import pytest
 
 import polyad
 from benchmarks import workloads
-from benchmarks.families import FAMILIES, FOUND, attempt
+from benchmarks.families import FAMILIES, FOUND, Family, attempt
 from benchmarks.workloads import from_factors, with_noise
 from tests.oracles import assert_honest, congruence, distance, with_holes
 
@@ -165,3 +165,12 @@ class TestAHighRank:
         assert (
             exact.info.relative_error < eased.info.relative_error < 1.01 * exact.info.relative_error
         )
+
+
+@pytest.mark.parametrize(
+    ("constraint", "components", "seed"),
+    [("free", "1000 apart", 6065), ("unimodal", "collinear", 6035)],
+)
+def test_optima_that_missing_blocks_make_are_left(constraint, components, seed):
+    family = Family("cp", "blocks", constraint, components)
+    assert attempt(family, seed)[1] <= FOUND

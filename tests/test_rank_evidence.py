@@ -15,7 +15,7 @@ from tests.oracles import low_rank, noisy, with_holes
     "family",
     [
         Family("autocorrelated", "equal", "complete"),
-        Family("autocorrelated", "nonnegative", "a third missing"),
+        Family("autocorrelated", "nonnegative", "fibres missing"),
         Family("heavy-tailed", "equal", "half missing"),
         Family("heavy-tailed", "collinear", "complete"),
         Family("uneven", "collinear", "complete"),

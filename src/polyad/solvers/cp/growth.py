@@ -51,21 +51,33 @@ def repaired(problem: Problem, raced: Race, settings: Settings) -> Race:
     """A race from better starts than its winners if there are any, or else `raced` to its end."""
     best = _Best(problem, raced, settings)
     is_doubted = (_agreeing(raced, _SAME) < _AGREEING) & (len(raced.errors) > settings.rule.tensors)
-    if not (
-        problem.data.is_complete or all(c.by_entry for c in problem.modes) or problem.is_penalised
-    ):
+    data, may_regrow = problem.data, True
+    may_relax = not (
+        data.is_complete or all(c.by_entry for c in problem.modes) or problem.is_penalised
+    )
+
+    def regrown() -> bool:
+        if (
+            gains := bool(best.offered(_grown(problem, best.brief, best.rng)[0]).any())
+        ) and may_relax:
+            best.offered(best.relaxed())
+        return gains
+
+    if may_relax:
         best.offered(best.relaxed())
-    may_regrow = True
     for _ in range(_ROUNDS):
         if (evidence := best.evidence(is_doubted)) is None:
             break
         candidate, is_suspect = evidence
         if may_regrow and is_suspect.any():
             may_regrow = False
-            if best.offered(_grown(problem, best.brief, best.rng)[0]).any():
+            if regrown():
                 is_doubted = is_doubted & ~is_suspect
                 continue
         if (found := best.exchanged(candidate)) is None or not (gains := best.offered(found)).any():
+            # With holes, several components may share one's work, and each seem needed.
+            if may_regrow and not data.is_complete and data.held_cells <= HOST_CELLS:
+                regrown()
             break
         is_doubted = gains & (_agreeing(found, _ALIKE) < 2)
     if best.has_changed:
