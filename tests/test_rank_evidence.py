@@ -63,6 +63,40 @@ def test_a_failed_fit_does_not_flatter_the_next_rank(monkeypatch):
     assert study.model.info.relative_error < 0.02
 
 
+def squared_uniform(seed):
+    rng = np.random.default_rng(seed)
+    signal = workloads.from_factors([rng.random((size, 2)) ** 2 for size in (16, 12, 10)])
+    return workloads.with_noise(signal, 0.05, rng)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_halves_predict_components_that_lie_in_few_slices(seed):
+    assert polyad.select_rank(squared_uniform(seed), [2]).table.loc[2, "held_out_error"] < 0.12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_component_that_a_ridge_splits_counts_once(seed):
+    study = polyad.select_rank(squared_uniform(seed), range(1, 5), constraints=polyad.Ridge(0.01))
+    assert study.rank == 2
+
+
+@pytest.mark.parametrize(("shape", "rank"), [((20, 10), 8), ((10, 10, 10), 20), ((20, 1, 1), 1)])
+def test_small_data_of_high_rank_is_not_clearly_noise(shape, rank, rng):
+    x = workloads.from_factors([rng.standard_normal((size, rank)) for size in shape])
+    assert not polyad.select_rank(x).is_clear
+
+
+def test_constant_counts_have_rank_zero():
+    assert polyad.select_rank(np.full((6, 5, 4), 3), [1, 2], loss="poisson").rank == 0
+
+
+def test_empty_samples_go_to_neither_half():
+    x = workloads.planted((24, 12, 10), 2, 0.3, 0.05)
+    x[::2] = np.nan
+    with pytest.warns(UserWarning, match="No cell is observed"):
+        assert polyad.select_rank(x, [2, 3]).table.loc[2, "split_half"] > 0.99
+
+
 def test_weights_that_are_not_inverse_variances(rng):
     x = noisy(low_rank(shape=(30, 25, 20)))
     assert polyad.select_rank(x, cell_weights=10 ** rng.uniform(-3, 0, x.shape)).rank == 3

@@ -112,6 +112,26 @@ def test_many_samples_are_left_out_in_groups():
     np.testing.assert_allclose(*widths, rtol=0.3)
 
 
+def test_every_sample_is_left_out_once(rng):
+    x = noisy(low_rank(shape=(399, 6, 5), rank=1))
+    x[-1] += 30 * rng.standard_normal((6, 5))
+    bands = (diagnostics.jackknife(polyad.cp(each, 1), each) for each in (x, x[::-1]))
+    np.testing.assert_allclose(*(np.mean(b.upper[1] - b.lower[1]) for b in bands), rtol=0.1)
+
+
+@pytest.mark.parametrize("constraint", ["orthogonal", polyad.Smooth(0.1)], ids=str)
+def test_bands_hold_a_model_whose_samples_are_constrained(constraint, rng):
+    x = noisy(workloads.from_factors([rng.random((n, 2)) ** 2 for n in (16, 12, 10)]), 0.05)
+    model = polyad.cp(x, 2, constraints={0: constraint})
+    assert coverage(diagnostics.bootstrap(model, x, replicates=40), model, model) == 1
+
+
+def test_blank_samples_do_not_make_outliers_of_the_others():
+    x = noisy(low_rank(shape=(60, 12, 10)))
+    x[:35] = 0
+    assert diagnostics.outliers(polyad.cp(x, 3), x)["high_residual"].sum() <= 4
+
+
 def test_a_gross_outlier_does_not_hide_the_next(rng):
     noise = 0.2 * rng.standard_normal(SHAPE)
     x = low_rank(shape=SHAPE) + noise * np.r_[20, 2, np.ones(38)][:, None, None]

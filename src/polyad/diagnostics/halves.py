@@ -25,7 +25,7 @@ Copies = tuple[np.ndarray, Data]
 """The samples ``(copies, samples)`` of a batch of halves, and their data."""
 
 _PREDICTED_CELLS = 2**17  # of a half, beyond which more samples add nothing to a held-out error
-_SEEN = 0.1  # of a component, which must lie in the cells that give the scores
+_SEEN = 1e-6, 0.1  # of a component, which must lie in the cells that give the scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,12 +114,12 @@ class Predictions:
     flatters a model where noise is correlated along this mode, so the worst mode counts.
     """
 
-    def __init__(self, tensor: Tensor, plan: Plan, mode: int) -> None:
+    def __init__(self, tensor: Tensor, plan: Plan, mode: int, samples: np.ndarray) -> None:
         shape, self.trials = tensor.data.shape, []
         self.plan, self.mode = replicates.for_other_samples(plan, tensor, mode), mode
         step = 2 * math.ceil(math.prod(shape) / (2 * _PREDICTED_CELLS))
         for half in 0, 1:
-            own = _taking(tensor, mode, np.arange(1 - half, shape[mode], step))
+            own = _taking(tensor, mode, samples[1 - half :: step])
             for cut in (m for m, size in enumerate(shape) if m != mode and size > 1):
                 parts = (_taking(own, cut, np.arange(k, shape[cut], 2)) for k in (half, 1 - half))
                 self.trials.append(_Trial(half, cut, *parts))
@@ -133,27 +133,26 @@ class Predictions:
 
     def _squares(self, model: CP, trial: _Trial) -> tuple[float, float]:
         """Those of the prediction, and those of the null model."""
+        energy = abs(in_numpy(model.factors[trial.mode])) ** 2 * (in_numpy(model.weights) != 0)
+        seen, whole = energy[trial.half :: 2].sum(axis=0), energy.sum(axis=0)
+        null = Misfit.of_nothing(trial.unseen, self.plan.loss).null_squares()
+        # A component that hardly shows in the cells that are seen may be better left out.
+        choices = {tuple(np.flatnonzero(seen > share * whole).tolist()) for share in _SEEN} - {()}
+        return min((self._missed(model, trial, list(c)) for c in choices), default=null), null
+
+    def _missed(self, model: CP, trial: _Trial, components: list[int]) -> float:
         (half, cut, seen, unseen), mode = trial, self.mode
-        factors = list(map(in_numpy, model.factors))
-        given = [f[half::2] if m == cut else f for m, f in enumerate(factors)]
-        is_seen = np.sum(abs(given[cut]) ** 2, axis=0) > _SEEN * np.sum(
-            abs(factors[cut]) ** 2, axis=0
-        )
-        is_seen &= in_numpy(model.weights) != 0
-        if not is_seen.any():
-            return (Misfit.of_nothing(unseen, self.plan.loss).null_squares(),) * 2
-        start = [None if m == mode else f[:, is_seen] for m, f in enumerate(given)]
-        modes = [c if m == mode else Combined(fixed=True) for m, c in enumerate(self.plan.modes)]
-        modes[mode] = modes[mode].keeping(lambda item: item.nonnegative and not item.is_penalty)
-        plan = self.plan._replace(init=(None, start), modes=tuple(modes), starts=None)
-        (scored,) = replicates.refit(seen.data, seen, int(is_seen.sum()), plan)
-        arrays = [
-            *scored.factors[:cut],
-            factors[cut][1 - half :: 2, is_seen],
-            *scored.factors[cut + 1 :],
+        factors = [in_numpy(factor)[:, components] for factor in model.factors]
+        start = [
+            None if m == mode else f[half::2] if m == cut else f for m, f in enumerate(factors)
         ]
-        misfit = Misfit.of(scored._with(factors=tuple(arrays)), unseen)
-        return misfit.unseen_squares(), misfit.null_squares()
+        modes = [Combined(fixed=True)] * len(factors)
+        modes[mode] = self.plan.modes[mode].keeping(lambda c: c.nonnegative and not c.is_penalty)
+        plan = self.plan._replace(init=(None, start), modes=tuple(modes), starts=None)
+        (scored,) = replicates.refit(seen.data, seen, len(components), plan)
+        arrays = list(scored.factors)
+        arrays[cut] = factors[cut][1 - half :: 2]
+        return Misfit.of(scored._with(factors=tuple(arrays)), unseen).unseen_squares()
 
 
 def _taking(tensor: Tensor, mode: int, entries: np.ndarray) -> Tensor:

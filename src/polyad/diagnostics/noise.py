@@ -44,7 +44,7 @@ class Noise(NamedTuple):
         data, cells, null = misfit.fitted.data, counts[0].sum(), misfit.null_squares() or 1
         shape = data.shape
         sums = [each / null for each in misfit.slice_squares(range(len(shape)))]
-        squares = float(sums[0].sum())
+        squares = max(float(sums[0].sum()), 0.0)  # a deviance can round below zero
         least = 0.0  # rare counts have less deviance than their variance implies
         if misfit.likelihood and misfit.likelihood.loss.has_unit_dispersion:
             least = float(read(data.mean_weight())[0]) * math.prod(shape) / cells / null

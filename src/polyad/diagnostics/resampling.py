@@ -1,6 +1,7 @@
 """How much the loadings depend on which samples were drawn."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -18,8 +19,8 @@ from polyad.system import checks
 from polyad.system.checks import Mode, Seed
 
 Loadings = list[np.ndarray | None]
-Draw = Callable[[int, range], np.ndarray]
-"""From the count of samples and the numbers of some replicates to the samples of each."""
+Draw = Callable[[int, int], np.ndarray]
+"""From the count of samples and the number of a replicate to its samples."""
 
 _TOL = 1e-7  # replicates differ by far more than this leaves
 _MOST_GROUPS = 200  # that a jackknife leaves out in turn
@@ -64,11 +65,9 @@ def bootstrap(
     count, rng = checks.whole_number(replicates, "replicates", 2), checks.generator(seed)
     tail = (1 - checks.fraction(level, "level")) / 2
     model = as_cp(model)
-
-    def drawn(size: int, numbers: range) -> np.ndarray:
-        return rng.integers(size, size=(len(numbers), size))
-
-    refits = _refits(model, x, mode, (mask, cell_weights), drawn, count)
+    refits = _refits(
+        model, x, mode, (mask, cell_weights), lambda n, _: rng.integers(n, size=n), count
+    )
     size = _samples(model, refits)
     tail = ndtr(np.sqrt(size / max(size - model.rank, 2)) * stdtrit(size - 1, tail))
 
@@ -97,10 +96,8 @@ def jackknife(
     model, tail = as_cp(model), (1 - checks.fraction(level, "level")) / 2
     refits = _refits(model, x, mode, (mask, cell_weights), _all_but_a_group, None)
 
-    size = _samples(model, refits)
-
     def edge(factor: Array, each: np.ndarray, share: float) -> np.ndarray:
-        error = np.sqrt(size / (size // len(each)) - 1) * each.std(axis=0)
+        error = np.sqrt(len(each) - 1) * each.std(axis=0)
         return np.asarray(in_numpy(factor) + stdtrit(max(len(each) - model.rank, 2), share) * error)
 
     def edges(share: float) -> Loadings:
@@ -114,11 +111,8 @@ def _samples(model: CP, refits: Loadings) -> int:
     return model.shape[[each is None for each in refits].index(True)]
 
 
-def _all_but_a_group(size: int, numbers: range) -> np.ndarray:
-    """Groups are of equal size, so any few samples that are left over are always kept."""
-    groups, samples = min(size, _MOST_GROUPS), np.arange(size)
-    owners = np.where(samples < size - size % groups, samples % groups, -1)
-    return np.array([samples[owners != number] for number in numbers])
+def _all_but_a_group(size: int, number: int) -> np.ndarray:
+    return np.flatnonzero(np.arange(size) % min(size, _MOST_GROUPS) != number)
 
 
 def _refits(
@@ -133,13 +127,24 @@ def _refits(
         if model.shape[mode] < 3:
             raise ValueError(f"Mode {mode} has {model.shape[mode]} samples. Bands need at least 3.")
         size, scores = model.shape[mode], in_numpy(model.factors[mode])
-        plan, refits = plan._replace(init=model, modes=model.constraints or plan.modes), []
-        for group in batch.groups(count or min(size, _MOST_GROUPS), tensor, is_warm=True):
-            picks = draw(size, range(group.start, group.stop))
+        plan = plan._replace(init=model, modes=model.constraints or plan.modes)
+
+        def refitted(picks: np.ndarray) -> list[dict[int, np.ndarray]]:
             warm = batch.for_other_samples(plan, tensor, mode, scores[picks])
             copies = batch.of_samples(tensor.in_memory("Resampling"), mode, picks)
-            fits = batch.refit(copies, tensor, model.rank, warm)
-            refits += [matched(fit, model, mode)[1] for fit in fits]
+            return [
+                matched(fit, model, mode)[1]
+                for fit in batch.refit(copies, tensor, model.rank, warm)
+            ]
+
+        refits, numbers = [], range(count or min(size, _MOST_GROUPS))
+        for group in batch.groups(len(numbers), tensor, is_warm=True):
+            for _, alike in itertools.groupby((draw(size, k) for k in numbers[group]), len):
+                refits += refitted(np.array([*alike]))
+        stacks = {m: np.stack([refit[m] for refit in refits]) for m in refits[0]}
+        if not all(item.by_entry for item in plan.modes[mode]):
+            # The refits lack a constraint, so they are moved by as much as that moves the model.
+            own, (loose,) = matched(model, model, mode)[1], refitted(np.arange(size)[None])
+            stacks = {m: stack + own[m] - loose[m] for m, stack in stacks.items()}
     norms = [np.linalg.norm(in_numpy(factor), axis=0) for factor in model.factors]
-    stacks = {m: np.stack([refit[m] for refit in refits]) for m in refits[0]}
     return [None if m == mode else stacks[m] * norm for m, norm in enumerate(norms)]

@@ -17,6 +17,7 @@ from polyad.system.checks import Mode
 
 _NORMAL_SPREAD = 1.4826  # a normal law's standard deviation over its median deviation
 _LARGEST_LOG = 700
+_LEAST_SAMPLES = 5  # with any residual, by which alone a threshold can be set
 _EFFICIENCY = 0.3  # about the degrees of freedom that each sample gives to a median deviation
 
 
@@ -75,7 +76,8 @@ def residual_threshold(slab_sse: Any, *, method: str = "robust", p_value: float 
     if method == "moments":
         freedom = 2 / np.var(squares / squares.mean(), ddof=1)
         return float(squares.mean() * chdtri(freedom, p_value) / freedom)
-    centre, spread = _median_and_spread(np.log(squares + np.finfo(float).tiny))
+    squares = squares[squares > 0]  # blank samples say nothing of the noise
+    centre, spread = _median_and_spread(np.log(squares))
     reach = stdtrit(max(_EFFICIENCY * len(squares), 2), 1 - p_value)
     return float(np.exp(min(centre + spread * reach, _LARGEST_LOG)))
 
@@ -108,11 +110,14 @@ def outliers(
             others = tuple(m for m in range(len(model.shape)) if m != mode)
             tested = 0 * squares + np.nansum(standardized(model, tensor) ** 2, axis=others)
     pulls = _leverage(model, mode)
-    evened = _at_usual_size(tested, np.maximum(cells - pulls.sum(), 1))
+    is_blank = squares <= rounding
+    is_blank &= np.sum(squares > rounding) >= _LEAST_SAMPLES
+    evened = _at_usual_size(np.where(is_blank, np.nan, tested), np.maximum(cells - pulls.sum(), 1))
     limits = {
         "leverage_threshold": leverage_threshold(pulls[~np.isnan(squares)], p_value=p_value),
         "residual_threshold": residual_threshold(evened, p_value=p_value),
     }
+    evened = np.where(is_blank, tested, evened)
     pulling = pulls > limits["leverage_threshold"]
     misfit = (evened > limits["residual_threshold"]) & (squares > rounding)
     if model.heights:

@@ -58,6 +58,10 @@ def cross_validate(
             along = correlated_mode(noise, tensor)
         else:
             along = None if fibres is False else tensor.mode(fibres, "fibres")
+            if along is not None and len(tensor.data.shape) < 3:
+                raise ValueError(
+                    "fibres needs three or more modes: a matrix would lose whole rows."
+                )
         error, problem = held_out_error(tensor, rank, plan, folds, along)
     if problem:
         warn(f"The held-out error is doubtful. {problem}", ConvergenceWarning)

@@ -34,6 +34,8 @@ class Evidence(NamedTuple):
     previous_loss: float
     """That of the rank below, whether or not that was asked for."""
     is_exact: bool
+    is_saturated: bool
+    """Whether it has a parameter for each cell."""
     signal_to_noise: float
     """What the last component gains, over what one would gain on noise like the residuals."""
     signal_if_more: float
@@ -90,6 +92,7 @@ def gather(judged: Judged, previous: Noise, tensor: Tensor) -> Evidence:
         noise.squares,
         previous.squares,
         noise.squares < rounding and math.isfinite(noise.variance),
+        math.isinf(noise.variance),
         next(ratios),
         next(ratios),
         next(ratios),

@@ -165,8 +165,8 @@ def select_rank(
         raise ValueError("select_rank tries several ranks, so init cannot be a model.")
     if checks.one_of(model, "model", ("cp", "parafac2")) == "cp":
         survey = survey_cp(x, ranks, held_out, split_half, mode, starts=starts, **cp)
-    elif held_out or split_half:
-        raise ValueError("held_out and split_half cannot be used with model='parafac2'.")
+    elif held_out or split_half or mode != 0:
+        raise ValueError("held_out, split_half and mode cannot be used with model='parafac2'.")
     else:
         survey = survey_parafac2(x, ranks, starts=starts, **cp)
     models, evidence, eps = survey

@@ -23,7 +23,8 @@ class Replication:
 
     def __init__(self, tensor: Tensor, plan: Plan, mode: int, noise: Callable[[int], Noise]):
         self.tensor, self.mode, self.noise = tensor, mode, noise
-        self.size, self.seed = tensor.data.shape[mode], int(plan.rng.integers(2**63))
+        self.samples = np.flatnonzero(tensor.slice_cells(mode))
+        self.size, self.seed = len(self.samples), int(plan.rng.integers(2**63))
         # Replicates only check a rank, so their effort is ours to choose.
         self.plan = validation.loosened(plan._replace(starts=None))
         self.matches: dict[int, float] = {}
@@ -39,7 +40,7 @@ class Replication:
         match = self.matches[rank]
         if match >= NEARLY_REPLICATED and evidence.signal_to_noise < WELL_ABOVE_NOISE:
             turns = np.arange(self.size)
-            order = turns // 2 + turns % 2 * math.ceil(self.size / 2)
+            order = self.samples[turns // 2 + turns % 2 * math.ceil(self.size / 2)]
             far = self._compared(rank, dealt(self.tensor, self.mode, order[None]))
             evidence = evidence._replace(far_halves=float(far.components.min()))
         return evidence._replace(split_half=match)
@@ -50,11 +51,11 @@ class Replication:
 
     @functools.cached_property
     def _even_and_odd(self) -> list[Copies]:
-        return list(dealt(self.tensor, self.mode, np.arange(self.size)[None]))
+        return list(dealt(self.tensor, self.mode, self.samples[None]))
 
     @functools.cached_property
     def _predictions(self) -> Predictions:
-        return Predictions(self.tensor, self._planned(), self.mode)
+        return Predictions(self.tensor, self._planned(), self.mode, self.samples)
 
     def _error_of_halves(self, rank: int) -> float:
         if rank not in self.errors_of_halves:

@@ -13,6 +13,7 @@ from polyad.api.cp import check_rank, fit_cp
 from polyad.api.parafac2 import fit_parafac2, planned_slices
 from polyad.backend import ArrayLike
 from polyad.diagnostics import replicates
+from polyad.diagnostics.core import FreeCore
 from polyad.diagnostics.misfit import Misfit
 from polyad.diagnostics.noise import Noise, white_reach
 from polyad.engine.problem import Plan
@@ -132,6 +133,10 @@ class _CPSurvey(_Survey):
 
     def below(self, rank: int) -> Noise:
         noise = self.noise(rank - 1)
+        if rank > 1 and any(mode.is_penalised for mode in self.plan.modes):
+            # One more component would also undo some shrinkage, as a free core does.
+            shrinkage = FreeCore(*self.fits[rank - 1].structure).judged()[1]
+            noise = noise._replace(squares=max(noise.squares - shrinkage, 0.0))
         if rank == 1 or getattr(self.fits[rank - 1].model.info, "ridge", None) is None:
             return noise
         # What a ridge has cost is no gain of the next component.

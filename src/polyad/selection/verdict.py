@@ -19,6 +19,8 @@ _ABSENT = 0.3  # the same, for a component that only one half has
 # Shares of the held-out error of the rank below. A component in one slice cannot be predicted.
 _MUCH_BETTER, _WORSE = 0.8, 1.02
 _NEGLIGIBLE = 1e-5  # a held-out error too small to improve on
+_TOO_SMALL = 0.5  # the loss that a fit of mere noise reaches only in few cells
+_CLIFF = 10  # times the next gain
 _EXPLAINED = 3  # higher ranks whose objections are given
 
 _NOISE = "the fit gains no more than it would from fitting noise"
@@ -52,6 +54,8 @@ def _objections(rank: Evidence, following: Evidence | None) -> list[str]:
     """Nothing, if the rank has any one proof."""
     if rank.signal_to_white == 0 and rank.is_exact:
         return ["a lower rank already fits exactly" if rank.rank > 1 else "there is nothing to fit"]
+    if rank.is_saturated:
+        return ["the model has as many parameters as the data has cells"]
     if not rank.signal_to_white > ABOVE_NOISE:
         return [_NOISE]
     no_better = f"held-out data is predicted no better than at rank {rank.rank - 1}"
@@ -106,10 +110,15 @@ def _replicates(rank: Evidence) -> bool:
 
 def _is_floor(rank: Evidence, following: Evidence | None) -> bool:
     """Whether gains fall to those of noise after this rank, so that it is the one needed."""
-    if rank.is_exact or following is None or _gains(following):
+    if rank.is_exact or following is None or _gains(following) or _goes_on(rank, following):
         return rank.is_exact
     is_multilinear = rank.interaction <= 1 and rank.signal_to_noise > 2 * following.signal_to_noise
     return _gains(rank) and (is_multilinear or rank.signal_to_noise > FAR_ABOVE_NOISE)
+
+
+def _goes_on(rank: Evidence, following: Evidence) -> bool:
+    """Whether the next gain is of the same order, though further components hide it."""
+    return following.signal_if_more > max(WELL_ABOVE_NOISE, rank.signal_if_more / _CLIFF)
 
 
 def _is_sound(rank: Evidence) -> bool:
@@ -159,6 +168,7 @@ def _doubts(chosen: Evidence, tried: dict[int, Evidence]) -> list[str]:
         found.append("this fit stopped at max_iter")
     if (
         following
+        and following.signal_to_white > ABOVE_NOISE
         and following.split_half >= NEARLY_REPLICATED
         and not following.far_halves < _RECOGNISED
     ):
@@ -167,11 +177,13 @@ def _doubts(chosen: Evidence, tried: dict[int, Evidence]) -> list[str]:
         following and following.held_out_error < _MUCH_BETTER * chosen.held_out_error > _NEGLIGIBLE
     ):
         found.append(f"rank {following.rank} predicts held-out data much better")
+    higher = [each for each in tried.values() if each.rank > chosen.rank]
     higher = [
-        e for e in tried.values() if e.rank > chosen.rank and e.signal_to_white > WELL_ABOVE_NOISE
+        each for each in higher if each.signal_to_white > WELL_ABOVE_NOISE or each.is_saturated
     ]
-    if better := [each.rank for each in higher if each.loss < chosen.loss / 4]:
-        found.append(f"rank {better[0]} leaves under half the error, so structure remains")
+    share = 0.5 if following and _goes_on(chosen, following) else 0.25
+    if better := [each.rank for each in higher if each.loss < share * chosen.loss]:
+        found.append(f"rank {better[0]} leaves far less error, so structure remains")
     elif large := [each.rank for each in higher if each.signal_to_noise > WELL_ABOVE_NOISE]:
         found.append(f"rank {large[0]} gains much more than noise would")
     return found
@@ -180,8 +192,10 @@ def _doubts(chosen: Evidence, tried: dict[int, Evidence]) -> list[str]:
 def _doubts_of_nothing(evidence: Sequence[Evidence]) -> list[str]:
     if any(map(_may_gain, evidence)):
         return ["the data holds more than noise, but CP components do not describe it"]
-    if any(each.signal_to_white > WELL_ABOVE_NOISE for each in evidence):
-        return ["the data is not white noise, and might hold more components than were tried"]
+    if any(each.signal_to_white > ABOVE_NOISE for each in evidence):
+        return ["the data holds noise that is not white, or more components than were tried"]
+    if evidence[-1].loss < _TOO_SMALL < evidence[0].previous_loss:
+        return ["the data is too small to tell noise from more components than were tried"]
     return []
 
 
