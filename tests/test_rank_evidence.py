@@ -42,6 +42,11 @@ def test_components_beyond_the_ranks_tried_are_not_noise(rank):
     assert (study.rank, study.is_clear) == (5, False)
 
 
+def test_collinear_components_beyond_the_ranks_tried_are_not_one():
+    study = polyad.select_rank(workloads.planted((30, 25, 20), 6, 0.8, 0.05))
+    assert (study.rank, study.is_clear) == (5, False)
+
+
 @pytest.mark.parametrize("holes", [0, 0.3])
 def test_evidence_does_not_depend_on_the_other_ranks(holes):
     x = with_holes(workloads.planted((30, 28, 25), 3, 0.3, 0.2), holes)

@@ -117,8 +117,9 @@ def _is_floor(rank: Evidence, following: Evidence | None) -> bool:
 
 
 def _goes_on(rank: Evidence, following: Evidence) -> bool:
-    """Whether the next gain is of the same order, though further components hide it."""
-    return following.signal_if_more > max(WELL_ABOVE_NOISE, rank.signal_if_more / _CLIFF)
+    """Whether the next rank looks like a true one, whose gain further components hide."""
+    is_alike = following.signal_if_more > max(WELL_ABOVE_NOISE, rank.signal_if_more / _CLIFF)
+    return is_alike or _is_promising(following)
 
 
 def _is_sound(rank: Evidence) -> bool:
