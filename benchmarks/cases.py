@@ -55,7 +55,7 @@ def masked_tucker(name, make, ranks):
     peers = {"TensorLy tuned": tensorly_masked("tucker", list(ranks), init="random")}
     return Case(
         f"tucker {name}, a fifth missing",
-        lambda: data.a_fifth_missing(make()),
+        lambda: data.with_holes(make(), 0.2),
         lambda x, seed: polyad.tucker(x, ranks, seed=seed),
         peers,
         3,
@@ -96,6 +96,17 @@ def over_ranks(solver, ranks, runs=1, **options):
     ]
 
 
+def study(name, make, peer):
+    return Case(
+        f"select_rank {name}, against the fits alone",
+        make,
+        lambda x, seed: [[model] for model in polyad.select_rank(x, seed=seed).models.values()],
+        {"TensorLy tuned": over_ranks(peer, range(1, 6), runs=5, **TUNED)},
+        10,
+    )
+
+
+three_components = partial(data.planted, (60, 50, 40), 3, 0.5, 0.1)
 collinear = partial(data.planted, (200,) * 3, 10, 0.9, 0.05)
 orthogonal = partial(data.planted, (250,) * 3, 16, 0, 0.1)
 pines = partial(data.bundled, "indian_pines")
@@ -113,12 +124,21 @@ CASES = [
         {"TensorLy tuned": over_ranks(tensorly_cp, range(1, 6), runs=5, **TUNED)},
         15,
     ),
+    study("amino", amino, tensorly_cp),
+    study("60x50x40", three_components, tensorly_cp),
+    study(
+        "60x50x40, a third missing",
+        lambda: data.with_holes(three_components(), 1 / 3),
+        partial(tensorly_masked, "parafac"),
+    ),
     Case(
-        "select_rank amino, against the fits alone",
-        amino,
-        lambda x, seed: [[model] for model in polyad.select_rank(x, seed=seed).models.values()],
-        {"TensorLy tuned": over_ranks(tensorly_cp, range(1, 6), runs=5, **TUNED)},
-        10,
+        "select_rank organic matter ranks 1-8, against one fit",
+        data.organic_matter,
+        lambda x, seed: (
+            polyad.select_rank(x, range(1, 9), constraints="nonnegative", seed=seed).model
+        ),
+        {"tensortools": tensortools_hals(6)},
+        0.5,
     ),
     Case(
         "select_tucker_ranks tongue",

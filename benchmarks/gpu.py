@@ -17,7 +17,7 @@ DTYPES = ["float64", "float32", "complex128", "complex64"]
 # These have no cell, or need packages that a GPU machine may lack.
 NOT_RUN = ["backends", "device_habits", "docs", "gpu_command", "jax_transforms", "labels"]
 NOT_RUN += ["command", "diagnostics", "plots", "reading", "saving", "selection", "sklearn"]
-NOT_RUN += ["chunked", "concurrency", "sharded"]
+NOT_RUN += ["chunked", "concurrency", "sharded", "rank_evidence", "refits_and_outliers"]
 TEST_SECONDS, TIMING_SECONDS = 230, 80  # with three libraries, under eight minutes in all
 
 

@@ -153,8 +153,8 @@ def microbiome():
     return ratios / np.nanstd(ratios, axis=(0, 2), keepdims=True)
 
 
-def a_fifth_missing(x):
-    return np.where(np.random.default_rng(1).random(x.shape) < 0.2, np.nan, x)
+def with_holes(x, share):
+    return np.where(np.random.default_rng(1).random(x.shape) < share, np.nan, x)
 
 
 def noise(shape):
