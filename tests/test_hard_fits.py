@@ -168,9 +168,15 @@ class TestAHighRank:
 
 
 @pytest.mark.parametrize(
-    ("constraint", "components", "seed"),
-    [("free", "1000 apart", 6065), ("unimodal", "collinear", 6035)],
+    ("family", "seed"),
+    [
+        (Family("cp", "blocks", "free", "1000 apart"), 6065),
+        (Family("cp", "blocks", "unimodal", "collinear"), 6035),
+        (Family("tucker", "blocks", "free", "collinear"), 7068),
+        (Family("tucker", "fibres", "nonnegative", "1000 apart"), 7036),
+        (Family("tucker", "complete", "nonnegative", "1000 apart"), 7082),
+    ],
+    ids=str,
 )
-def test_optima_that_missing_blocks_make_are_left(constraint, components, seed):
-    family = Family("cp", "blocks", constraint, components)
+def test_rare_local_optima_are_left(family, seed):
     assert attempt(family, seed)[1] <= FOUND

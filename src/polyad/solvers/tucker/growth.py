@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, compiled, is_traced, namespace
+from polyad.backend import HOST_CELLS, Array, compiled, is_traced, namespace
 from polyad.engine.batch import Blocks, for_each_tensor
 from polyad.engine.loop import Settings
 from polyad.engine.monitor import Status
@@ -23,6 +23,7 @@ from polyad.solvers.tucker.core import CoreEquations
 FIRST_LOOK = 12  # sweeps, after which a fit is checked for growth in its holes
 _EXCESS = 1.2  # times the data's squared norm: a model that may be growing there
 _SWEEPS, _FASTER = 5, 1.5  # at each rank, and by how much high ranks rise
+_MORE = 4  # models that are grown side by side on small data, if the first is no better off
 
 
 def applies(problem: Problem, settings: Settings) -> bool:
@@ -34,24 +35,33 @@ def applies(problem: Problem, settings: Settings) -> bool:
 
 def repaired(problem: Problem, raced: Race, settings: Settings) -> Race:
     """A grown model if `raced` is slow or too large, and fits worse, or else `raced` to its end."""
-    monitor = raced.run.monitor
-    if np.any((monitor.has(Status.RUNNING) | (monitor.cancellation > _EXCESS))[raced.best()]):
-        grown = race(problem, _grown(problem, settings), settings.changed(FIRST_LOOK))
-        if grown.errors.sum() < raced.errors[raced.best()].sum():
-            return resumed(problem, grown, settings)._replace(source=raced)
-    return resumed(problem, raced, settings)
+    best, rng = raced, np.random.default_rng(0)
+    for count in (1, _MORE) if problem.data.held_cells <= HOST_CELLS else (1,):
+        monitor = best.run.monitor
+        if not np.any(
+            (monitor.has(Status.RUNNING) | (monitor.cancellation > _EXCESS))[best.best()]
+        ):
+            break
+        grown = race(problem, _grown(problem, settings, count, rng), settings.changed(FIRST_LOOK))
+        if grown.errors[grown.best()].sum() < best.errors[best.best()].sum():
+            best = grown
+    finished = resumed(problem, best, settings)
+    return finished if best is raced else finished._replace(source=raced)
 
 
-def _grown(problem: Problem, settings: Settings) -> Blocks:
+def _grown(problem: Problem, settings: Settings, count: int, rng: np.random.Generator) -> Blocks:
     family: Any = problem.family
-    data, rng, level = problem.data, np.random.default_rng(0), 0
+    data, level = problem.data, 0
     bases: Blocks = (None,) * len(family.ranks)
     while True:
         level = max(level + 1, int(_FASTER * level))
         ranks = tuple(rank and min(rank, level) for rank in family.ranks)
         pairs = zip(ranks, data.shape, strict=True)
-        noise = tuple(rank and gaussian(rng, (1, rank, size), data.like) for rank, size in pairs)
-        start = _widened(problem, bases, for_each_tensor(noise, settings.rule.tensors))
+        noise = tuple(
+            rank and gaussian(rng, (count, rank, size), data.like) for rank, size in pairs
+        )
+        noise = for_each_tensor(noise, settings.rule.tensors)
+        start = _widened(problem.for_starts(noise), bases, noise)
         if ranks == family.ranks:
             return start
         lower = problem._replace(family=replace(family, ranks=ranks))

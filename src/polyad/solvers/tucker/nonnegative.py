@@ -14,6 +14,8 @@ from polyad.kernels.solve import solve, solve_square
 
 _ROUNDS, _FEW_ROUNDS = 300, 30  # the latter where they are dear, or cannot stop early
 _HIGH_RANK = 10
+# More are run while the negative entries are this share of the error, and under this of the data.
+_MORE_ROUNDS, _MATTERS, _NEARLY = 3000, 1e-2, 1e-5
 
 _ENOUGH = 1e-3  # of the model's error: what removing the negative entries may add to it
 _JITTER = 0.5  # in the logarithms of the sizes by which anchors are picked
@@ -45,9 +47,11 @@ def turned(
             costs.append(cost)
         return core, total(costs), tuple(rows), tuple(dampings)
 
-    def unfinished(carry: tuple[Array, ...]) -> Array:
-        least = xp.min(xp.reshape(carry[1] / squares, (error.shape[0], -1)), axis=1)
-        return xp.any(least > _ENOUGH * error)
+    def least(carry: tuple[Array, ...]) -> Array:
+        return xp.min(xp.reshape(carry[1] / squares, (error.shape[0], -1)), axis=1)
+
+    def is_nearly_there(carry: tuple[Array, ...]) -> Array:
+        return xp.any((least(carry) > _MATTERS * error) & (least(carry) < _NEARLY))
 
     is_cheap = max(core.shape[axes[mode] + 1] for mode in modes) < _HIGH_RANK
     rounds = _ROUNDS if is_cheap and (backend.compiler or backend.on_host(core)) else _FEW_ROUNDS
@@ -58,7 +62,10 @@ def turned(
         tuple(bases[mode] for mode in modes),
         (_DAMPING * ones,) * len(modes),
     )
-    core, _, rows, _ = repeat(advance, start, rounds, unfinished)
+    ended = repeat(advance, start, rounds, lambda carry: xp.any(least(carry) > _ENOUGH * error))
+    if rounds == _ROUNDS and not backend.compiler:  # weak directions turn slowly
+        ended = repeat(advance, ended, _MORE_ROUNDS, is_nearly_there)
+    core, _, rows, _ = ended
     for mode, basis in zip(modes, rows, strict=True):
         bases[mode] = at_least(basis, 0.0)
     return Projection(Dense.of(model.core, core), tuple(bases))
