@@ -9,7 +9,7 @@ from polyad.backend import HOST, backend_of, compiled
 from polyad.kernels.mttkrp import mttkrps
 from polyad.kernels.norm import inner, squared_norm
 from polyad.kernels.plan import plan_passes
-from polyad.kernels.solve import solve
+from polyad.kernels.solve import solve, solve_square
 from polyad.kernels.svd import hidden_at_rank, leading_vectors
 from tests import oracles
 from tests.cells import host
@@ -114,3 +114,8 @@ def test_a_rough_search_finds_a_clear_subspace(cell, rng, shape):
     vectors = host(run(vectors_of, cell.array(x[None]), 0, 4, guess).vectors)[0]
     best = np.linalg.norm(np.linalg.svd(x, compute_uv=False)[:4])
     assert np.linalg.norm(vectors.conj() @ x) == pytest.approx(best, rel=1e-5)
+
+
+def test_one_singular_system_does_not_stop_its_batch():
+    matrices = np.stack([np.ones((2, 2)), 2 * np.eye(2)])
+    assert solve_square(matrices, np.ones((2, 2, 1))) == pytest.approx(np.full((2, 2, 1), 0.5))

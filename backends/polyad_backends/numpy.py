@@ -88,6 +88,13 @@ def _solve_side_by_side(gram: Array, rhs: Array, scale: Any, shift: Any) -> Arra
     return solution.reshape(rhs.shape)
 
 
+def _solve_square(matrix: Array, rhs: Array) -> Array:
+    try:
+        return np.linalg.solve(matrix, rhs)
+    except np.linalg.LinAlgError:  # one start that diverges must not end the whole batch
+        return np.linalg.pinv(np.nan_to_num(matrix, posinf=0, neginf=0)) @ rhs
+
+
 def _inner(a: Array, b: Array) -> Array:
     if len(a) == 1 == len(b):
         return np.array([np.vdot(a, b).real])
@@ -126,6 +133,7 @@ BACKEND = Backend(
         "at_least": np.maximum,
         "by_entry": functools.partial(np.einsum, "bpqe,bqe->bpe"),
         "inner": _inner,
+        "lu": _solve_square,
         "mttkrp": _contract,
         "sign": np.sign,
         "solve": _solve,

@@ -145,9 +145,7 @@ class CP(Family):
         if (small := small or self.compress(data, plan.rng)) is None:
             return StandIn(problem, settings)
         # With tol=0 the sweeps follow a search that does stop, and on a core digits are cheap.
-        is_rough = settings.rule.surveying and settings.rule.tol == SURVEY_TOL
-        is_rough &= problem.is_free and data.is_complete
-        if settings.rule.tol == 0 or is_rough or (data.is_streamed and data.compresses_well):
+        if settings.rule.tol == 0 or (data.is_streamed and data.compresses_well):
             settings = settings.changed(MAX_ITER, tol=TOL)
         return stand_in_for(problem, settings, small)
 
