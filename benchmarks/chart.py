@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 
 def draw(rows):
-    figure = Figure(figsize=(8, 1 + 0.28 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(10, 1 + 0.28 * len(rows)), layout="constrained")
     axes, names = (
         figure.subplots(),
         [row["case"].replace("^3", "³").replace("^4", "⁴") for row in rows],
@@ -18,17 +18,21 @@ def draw(rows):
     axes.plot(targets, names, "k|", markersize=13, markeredgewidth=2, label="target")
     for name, ratio, target in zip(names, ratios, targets, strict=True):
         axes.text(
-            1.08 * max(ratio, target),
+            1.08 * max(ratio, target, 1),
             name,
-            f"{ratio:.1f}×" if ratio < 10 else f"{ratio:.0f}×",
+            f"{ratio:.2g}×" if ratio < 10 else f"{ratio:.0f}×",
             va="center",
         )
-    axes.set(xscale="log", xlim=(1, 2 * max(ratios)), xlabel="times faster than the fastest peer")
+    axes.set(
+        xscale="log",
+        xlim=(min(1, min(ratios) / 1.5), 2 * max(ratios)),
+        xlabel="times faster than the fastest peer",
+    )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
     axes.margins(y=0.01)
-    axes.legend(loc="center right", frameon=False)
+    axes.legend(loc="lower right", frameon=False)
     return figure
 
 
