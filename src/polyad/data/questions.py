@@ -197,6 +197,10 @@ class Data:
         """The same data in one array, if it is held so densely that passes would be quicker."""
         return self
 
+    def noting_repeats(self) -> Self:
+        """The same data, with any shortcut for cells that all entries of a mode lack."""
+        return self
+
     def unweighted(self) -> Self:
         """The same observed cells, each with weight 1."""
         return self

@@ -10,7 +10,7 @@ import numpy as np
 from polyad.api.cp import fit_cp, planned_cp
 from polyad.backend import Array, ArrayLike, compiled, namespace
 from polyad.data import Data
-from polyad.data.dense import WeightedDense, weighted
+from polyad.data.dense import weighted
 from polyad.engine.problem import Plan
 from polyad.inputs.arrays import without_gradient
 from polyad.inputs.labels import matched_factors
@@ -56,12 +56,7 @@ def refit(data: Data, tensor: Tensor, rank: int, plan: Plan) -> list[CP]:
 
 def of_samples(data: Data, mode: int, picks: np.ndarray) -> Data:
     """Copies of dense data that hold the slices ``picks (copies, samples)``."""
-    return noting_repeats(_picked(data, mode, send(picks, data.squared_norm)))
-
-
-def noting_repeats(data: Data) -> Data:
-    """`data`, with the shortcut for cells that all samples lack."""
-    return data.noting_repeats() if isinstance(data, WeightedDense) else data
+    return _picked(data, mode, send(picks, data.squared_norm)).noting_repeats()
 
 
 def without_labels(plan: Plan, tensor: Tensor) -> Plan:

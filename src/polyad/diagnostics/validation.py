@@ -92,9 +92,7 @@ def held_out_error(
     numbers = np.unique(dealt)[(..., *[None] * (dealt.ndim - 1))]
     for group in replicates.groups(len(numbers), tensor):
         held = send(dealt == numbers[group], data.squared_norm)
-        models = replicates.refit(
-            replicates.noting_repeats(_within(data, ~held)), tensor, rank, plan
-        )
+        models = replicates.refit(_within(data, ~held).noting_repeats(), tensor, rank, plan)
         assert models[0].info is not None
         problem = problem or models[0].info.problem(plan.modes, plan.settings.rule.tol > 0)
         for k, model in enumerate(models):

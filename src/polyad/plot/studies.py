@@ -47,7 +47,7 @@ def evidence(study: RankStudy, *, ax: Axes = None) -> Figure:
     axes[1].legend(handles=lines, frameon=False, fontsize=8)
     axes[1].axhline(ABOVE_NOISE, color=MUTED, linestyle="--", linewidth=1)
     axes[1].set(yscale="log", ylabel="gain over that of noise")
-    axes[1].set_ylim(min(0.3, gains.min(axis=None) / 1.5), max(20, 1.5 * gains.max(axis=None)))
+    axes[1].set_ylim(min(0.3, gains.min(axis=None) / 1.5), max(20, 10 * gains.max(axis=None)))
     for each in axes[2:]:
         lines = each.plot(table["split_half"], "o-", label="even and odd")
         if "far_halves" in table:
