@@ -55,7 +55,7 @@ def masked_tucker(name, make, ranks):
     peers = {"TensorLy tuned": tensorly_masked("tucker", list(ranks), init="random")}
     return Case(
         f"tucker {name}, a fifth missing",
-        lambda: data.with_holes(make(), 0.2),
+        lambda: data.with_holes(make(), 0.2, seed=1),
         lambda x, seed: polyad.tucker(x, ranks, seed=seed),
         peers,
         3,
@@ -128,7 +128,7 @@ CASES = [
     study("60x50x40", three_components, tensorly_cp),
     study(
         "60x50x40, a third missing",
-        lambda: data.with_holes(three_components(), 1 / 3),
+        lambda: data.with_holes(three_components(), 1 / 3, seed=1),
         partial(tensorly_masked, "parafac"),
     ),
     Case(

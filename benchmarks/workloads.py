@@ -105,8 +105,7 @@ def gaussian_images():
 
 
 def mostly_missing():
-    x = planted((120, 110, 100), 6, 0.5, 0.05)
-    return np.where(np.random.default_rng(1).random(x.shape) < 0.7, np.nan, x)
+    return with_holes(planted((120, 110, 100), 6, 0.5, 0.05), 0.7, seed=1)
 
 
 def squared_uniform():
@@ -153,8 +152,8 @@ def microbiome():
     return ratios / np.nanstd(ratios, axis=(0, 2), keepdims=True)
 
 
-def with_holes(x, share):
-    return np.where(np.random.default_rng(1).random(x.shape) < share, np.nan, x)
+def with_holes(x, share=0.3, seed=3):
+    return np.where(np.random.default_rng(seed).random(x.shape) < share, np.nan, x)
 
 
 def noise(shape):

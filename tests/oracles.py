@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.workloads import from_factors
+from benchmarks.workloads import with_holes as with_holes
 from tests.cells import host
 
 SHAPE = (8, 7, 6)
@@ -73,10 +74,6 @@ def congruence(a, b):
     units = [[host(f) / np.linalg.norm(host(f), axis=0) for f in factors] for factors in (a, b)]
     worst = np.min([abs(f.conj().T @ g) for f, g in zip(*units, strict=True)], axis=0)
     return worst[linear_sum_assignment(-worst)].min()
-
-
-def with_holes(x, share=0.3, seed=3):
-    return np.where(np.random.default_rng(seed).random(x.shape) < share, np.nan, x)
 
 
 def peaks(shape=SHAPE, rank=3):

@@ -105,6 +105,8 @@ class _Trial(NamedTuple):
     mode: int
     seen: Tensor
     unseen: Tensor
+    null: float
+    """The squares of the null model in the cells to predict."""
 
 
 class Predictions:
@@ -121,27 +123,28 @@ class Predictions:
         for half in 0, 1:
             own = _taking(tensor, mode, samples[1 - half :: step])
             for cut in (m for m, size in enumerate(shape) if m != mode and size > 1):
-                parts = (_taking(own, cut, np.arange(k, shape[cut], 2)) for k in (half, 1 - half))
-                self.trials.append(_Trial(half, cut, *parts))
+                entries = (np.arange(k, shape[cut], 2) for k in (half, 1 - half))
+                seen, unseen = (_taking(own, cut, each) for each in entries)
+                null = Misfit.of_nothing(unseen, plan.loss).null_squares()
+                self.trials.append(_Trial(half, cut, seen, unseen, null))
 
     def error(self, halves: tuple[CP, CP]) -> float:
         """The relative error on those cells, given the models of the even and the odd samples."""
         sums = np.zeros((len(self.plan.modes), 2))
         for trial in self.trials:
-            sums[trial.mode] += self._squares(halves[trial.half], trial)
+            sums[trial.mode] += self._squares(halves[trial.half], trial), trial.null
         return math.sqrt(np.max(sums[:, 0] / np.where(sums[:, 1] > 0, sums[:, 1], 1)))
 
-    def _squares(self, model: CP, trial: _Trial) -> tuple[float, float]:
-        """Those of the prediction, and those of the null model."""
+    def _squares(self, model: CP, trial: _Trial) -> float:
+        """Those of the prediction."""
         energy = abs(in_numpy(model.factors[trial.mode])) ** 2 * (in_numpy(model.weights) != 0)
         seen, whole = energy[trial.half :: 2].sum(axis=0), energy.sum(axis=0)
-        null = Misfit.of_nothing(trial.unseen, self.plan.loss).null_squares()
         # A component that hardly shows in the cells that are seen may be better left out.
         choices = {tuple(np.flatnonzero(seen > share * whole).tolist()) for share in _SEEN} - {()}
-        return min((self._missed(model, trial, list(c)) for c in choices), default=null), null
+        return min((self._missed(model, trial, list(c)) for c in choices), default=trial.null)
 
     def _missed(self, model: CP, trial: _Trial, components: list[int]) -> float:
-        (half, cut, seen, unseen), mode = trial, self.mode
+        (half, cut, seen, unseen, _), mode = trial, self.mode
         factors = [in_numpy(factor)[:, components] for factor in model.factors]
         start = [
             None if m == mode else f[half::2] if m == cut else f for m, f in enumerate(factors)

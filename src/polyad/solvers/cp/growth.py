@@ -52,32 +52,20 @@ def repaired(problem: Problem, raced: Race, settings: Settings) -> Race:
     best = _Best(problem, raced, settings)
     is_doubted = (_agreeing(raced, _SAME) < _AGREEING) & (len(raced.errors) > settings.rule.tensors)
     data, may_regrow = problem.data, True
-    may_relax = not (
-        data.is_complete or all(c.by_entry for c in problem.modes) or problem.is_penalised
-    )
-
-    def regrown() -> bool:
-        if (
-            gains := bool(best.offered(_grown(problem, best.brief, best.rng)[0]).any())
-        ) and may_relax:
-            best.offered(best.relaxed())
-        return gains
-
-    if may_relax:
-        best.offered(best.relaxed())
+    best.relax()
     for _ in range(_ROUNDS):
         if (evidence := best.evidence(is_doubted)) is None:
             break
         candidate, is_suspect = evidence
         if may_regrow and is_suspect.any():
             may_regrow = False
-            if regrown():
+            if best.regrow():
                 is_doubted = is_doubted & ~is_suspect
                 continue
         if (found := best.exchanged(candidate)) is None or not (gains := best.offered(found)).any():
             # With holes, several components may share one's work, and each seem needed.
             if may_regrow and not data.is_complete and data.held_cells <= HOST_CELLS:
-                regrown()
+                best.regrow()
             break
         is_doubted = gains & (_agreeing(found, _ALIKE) < 2)
     if best.has_changed:
@@ -175,15 +163,22 @@ class _Best:
         is_suspect = is_open & is_worthwhile & (is_plain | (least < 2 * candidate.gain))
         return (candidate, is_suspect) if np.any(is_suspect | (is_open & is_doubted)) else None
 
-    def relaxed(self) -> Race:
-        """A refit by way of the free model, since sweeps cannot cross a set that is not convex."""
+    def regrow(self) -> bool:
+        """Try a model that is grown anew, and say whether that helped."""
+        gains = bool(self.offered(_grown(self.problem, self.brief, self.rng)[0]).any())
+        if gains:
+            self.relax()
+        return gains
+
+    def relax(self) -> None:
+        """Refit by way of the free model, since sweeps cannot cross a set that is not convex."""
         problem = self.problem
-        free = race(
-            Problem.plain(problem.family, problem.data),
-            self.blocks,
-            self.brief.changed(2 * _ITERATIONS),
-        )
-        return race(problem, prepared(problem, free.blocks), self.brief)
+        is_convex = all(mode.by_entry for mode in problem.modes)
+        if problem.data.is_complete or is_convex or problem.is_penalised:
+            return
+        plain = Problem.plain(problem.family, problem.data)
+        free = race(plain, self.blocks, self.brief.changed(2 * _ITERATIONS))
+        self.offered(race(problem, prepared(problem, free.blocks), self.brief))
 
     def exchanged(self, candidate: Candidate) -> Race | None:
         """The refits with `candidate` in place of each of several components, if that may pay."""
