@@ -1,30 +1,43 @@
 """`polyad.parafac2`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
-from polyad.backend import Array, ArrayLike, backend_of, compiled, namespace, read, untraced
-from polyad.data.slices import Slices
-from polyad.engine import driver
-from polyad.engine.batch import Blocks
+import numpy as np
+
+from polyad.backend import Array, ArrayLike, backend_of, compiled, map_arrays, read, untraced
+from polyad.constraints.combined import Combined
+from polyad.constraints.simplex import Simplex
+from polyad.constraints.unimodal import Unimodal
 from polyad.engine.outcome import Endpoints
-from polyad.engine.problem import Plan, Problem
-from polyad.inputs.constraints import Asked
+from polyad.engine.problem import Plan
+from polyad.inputs.constraints import CONSTRAINTS, Asked
+from polyad.inputs.labels import Labels, matched_factors
 from polyad.inputs.models import beside
 from polyad.inputs.options import Options
-from polyad.inputs.problem import for_ranks, refuse_scale
-from polyad.inputs.slices import OpenedSlices, opened_slices, split_rows
+from polyad.inputs.problem import for_ranks
+from polyad.inputs.slices import OpenedSlices, joined, opened_slices, split_rows
 from polyad.inputs.tensor import Scaling
 from polyad.kernels.arrays import precision
-from polyad.models.given import of_kind
-from polyad.models.info import Info, warn_unless_converged
+from polyad.models.given import Fitted, as_model, of_kind
+from polyad.models.info import ConvergenceWarning, Info
 from polyad.models.parafac2 import PARAFAC2
-from polyad.solvers.parafac2 import family, stack
-from polyad.solvers.parafac2.result import canonical_parafac2, turned
+from polyad.solvers.parafac2 import family, fitting
+from polyad.solvers.parafac2.result import MOST_GAP, Solution
 from polyad.system.checks import Seed, one_of, whole_number
 from polyad.system.memory import check_memory
+from polyad.system.warn import warn
 
-_PROFILES = {1: "that of the profiles, which their cross product ties"}
+_UNCONFIRMED = (
+    "No two starts agree on the best fit, so it may be a local optimum. Try more starts, "
+    "or a lower rank."
+)
+_APART = (
+    "The profiles obey their constraints, but are up to {:.2g} from sharing their cross product. "
+    "Check that the constraints allow profiles of one norm, or try a lower rank."
+)
 
 
 @untraced
@@ -33,6 +46,7 @@ def parafac2(
     rank: int,
     *,
     mask: ArrayLike = None,
+    cell_weights: ArrayLike = None,
     constraints: Asked = None,
     init: object = "auto",
     starts: int | str = "auto",
@@ -49,19 +63,24 @@ def parafac2(
     ----------
     slices
         A list or dict of matrices with equal columns and any rows, or a tensor of shape
-        ``(slices, rows, columns)``. NaN is missing.
+        ``(slices, rows, columns)``. NaN is missing. Sparse matrices stay sparse.
     rank
         The number of components.
-    mask
-        For each slice, False where a cell is missing.
+    mask, cell_weights
+        For each slice: False where a cell is missing, and the weight of each cell's squared error.
     constraints
-        As for `cp`, if they do not depend on scale, on the slices (mode 0) and the columns
-        (mode 2). The profiles are tied by their cross product, and take no other constraint.
+        As for `cp`, on the slices (mode 0), the profiles (1) and the columns (2). Outside a dict,
+        ``"unimodal"`` is for the profiles alone.
     init
         ``"auto"`` searches on compressed slices and polishes the best start. ``"random"`` or a
-        PARAFAC2 model runs on the full data from that start.
+        PARAFAC2 model, which is matched by label, runs on the full data from that start.
     starts, tol, max_iter, seed, progress
         As for `cp`. The defaults are ``tol=1e-6, max_iter=2000``.
+
+    Warns
+    -----
+    ConvergenceWarning
+        As for `cp`, and if no two starts agree on the best fit.
 
     Examples
     --------
@@ -73,8 +92,10 @@ def parafac2(
     """
     options, rank = Options.among(locals()), whole_number(rank, "rank")
     with planned_slices(slices, options) as (given, plan):
-        model, _ = fit_parafac2(given, rank, plan)
-    warn_unless_converged(model.info, plan)
+        model, _, doubt = fit_parafac2(given, rank, plan)
+    assert model.info is not None
+    if doubt := model.info.problem(plan.modes, plan.settings.rule.tol > 0) or doubt:
+        warn(doubt, ConvergenceWarning)
     return model
 
 
@@ -85,50 +106,91 @@ def planned_slices(slices: ArrayLike, options: Options) -> Iterator[tuple[Opened
         one_of(options.init, "init, if it is not a PARAFAC2 model,", ("auto", "random"))
     with opened_slices(slices, options) as given:
         names = given.labels.names if given.labels else (None,) * 3
+        options = replace(options, constraints=_by_mode(options.constraints))
         usual = family.TOL, family.MAX_ITER
-        with options.planned(given.tensor, "PARAFAC2", *usual, _PROFILES, names) as plan:
+        with options.planned(given.tensor, "PARAFAC2", *usual, None, names) as plan:
             yield given, plan
 
 
-def fit_parafac2(given: OpenedSlices, rank: int, plan: Plan) -> tuple[PARAFAC2, Endpoints]:
-    """The user's model, with no warnings, and where the scores and columns of its starts ended."""
-    tensor, count, (rows, columns) = given.tensor, len(given.heights), given.tensor.data.shape
-    numbers = 8 * (plan.starts or 2) * (rank + 1) * (rows + count * (rank + columns))
+def fit_parafac2(
+    given: OpenedSlices, rank: int, plan: Plan
+) -> tuple[PARAFAC2, Endpoints, str | None]:
+    """The user's model, where the scores and columns of its starts ended, and any doubt of it."""
+    tensor, heights, (rows, columns) = given.tensor, given.heights, given.tensor.data.shape
+    numbers = 8 * (plan.starts or 2) * (rank + 1) * (rows + len(heights) * rank + columns)
     needed = numbers * precision(tensor.data.like).host.itemsize
     device = backend_of(tensor.data.like).memory(tensor.data.like)
     check_memory(needed, f"rank={rank}", "Lower the rank.", device)
-    plan = for_ranks(plan, tensor, sizes := (count, rank, columns), [rank] * 3)
-    refuse_scale(plan, "parafac2", "it depends on the scale of the components")
+    plan = for_ranks(plan, tensor, (len(heights), max(heights), columns), [rank] * 3)
     if not isinstance(plan.init, str):
-        start = of_kind(plan.init, PARAFAC2, "init")
-        factors = tuple(
-            beside(factor, tensor, (size, rank), f"init's factor for mode {mode}", start=True).mT
-            for mode, (factor, size) in enumerate(zip(start.factors, sizes, strict=True))
+        plan = plan._replace(init=_start(plan.init, given, rank))
+    found, outcome, (ends, errors, _), is_confirmed = fitting.fit(given, rank, plan)
+    weights, factors, projections, profiles = _for_user(found, tensor.scaling)
+    if any(mode.solver.by_prox for mode in plan.modes):
+        scores, loadings = (plan.modes[m].obeyed(factors[m], weights) for m in (0, 2))
+        factors, profiles = (
+            (scores, factors[1], loadings),
+            _obeyed(plan.modes[1], profiles, weights, heights),
         )
-        weights = beside(start.weights, tensor, (rank,), "init's weights", start=True)
-        plan = plan._replace(init=(weights, factors))
-    data, small = stack.for_fit(tensor.data, layout := given.layout(rank), rank, plan)
-    problem = Problem(family.PARAFAC2(rank), small, plan.modes)
-    blocks, outcome, (ends, errors, bases) = driver.fit(problem, plan)
-    canonical = canonical_parafac2(blocks[:3], plan.modes, layout)
-    weights, factors, polars, error = _for_user(data, *canonical, blocks[3], tensor.scaling)
     model = PARAFAC2._of(
         weights=weights,
         factors=factors,
-        projections=split_rows(polars, given.heights),
-        info=Info.of(outcome, (), read(error)),
+        projections=split_rows(projections, heights),
+        stacked_profiles=profiles,
         labels=given.labels,
-        constraints=None if problem.is_free else plan.modes,
+        constraints=None if all(mode.is_free for mode in plan.modes) else plan.modes,
     )
-    return model, Endpoints(ends[:3:2], errors, bases[::2])
+    plain = Fitted.of(model, tensor._replace(data=tensor.data.unweighted())).error()
+    gap, doubt = float(read(found.gap)[0]), None if is_confirmed else _UNCONFIRMED
+    held = profiles if plan.modes[1].items else None
+    return (
+        model._with(info=Info.of(outcome, (), np.array([plain])), stacked_profiles=held),
+        Endpoints(ends[:3:2], errors),
+        _APART.format(gap) if gap > MOST_GAP else doubt,
+    )
+
+
+def _by_mode(asked: Any) -> Any:
+    """A request for all modes, with each constraint where it can hold.
+
+    Only profiles are peaks. They cannot have equal sums as well as equal norms.
+    """
+    if asked is None or isinstance(asked, Mapping):
+        return asked
+    items = list(asked) if isinstance(asked, list | tuple | set) else [asked]
+    kinds = [CONSTRAINTS.get(item) if isinstance(item, str) else type(item) for item in items]
+    pairs = list(zip(items, kinds, strict=True))
+    outer = [item for item, kind in pairs if kind is not Unimodal]
+    return {
+        0: outer,
+        1: ["nonnegative" if kind is Simplex else item for item, kind in pairs],
+        2: outer,
+    }
+
+
+def _start(init: object, given: OpenedSlices, rank: int) -> tuple[Array, tuple[Array, ...]]:
+    """A model's weights and rows, with its slices and columns in the data's order."""
+    start, tensor = of_kind(as_model(init, "init"), PARAFAC2, "init"), given.tensor
+    factors, sizes = list(start.factors), (len(given.heights), rank, tensor.data.shape[1])
+    if start.labels and given.labels:
+        names = given.labels.names[::2]
+        own, wanted = (Labels(names, each.indexes[::2]) for each in (start.labels, given.labels))
+        factors[::2] = matched_factors(start._with(labels=own), factors[::2], wanted, [False] * 2)
+    rows = tuple(
+        beside(factor, tensor, (size, rank), f"init's factor for mode {mode}", start=True).mT
+        for mode, (factor, size) in enumerate(zip(factors, sizes, strict=True))
+    )
+    return beside(start.weights, tensor, (rank,), "init's weights", start=True), rows
+
+
+def _obeyed(mode: Combined, profiles: Array, weights: Array, heights: tuple[int, ...]) -> Array:
+    if not mode.solver.by_prox:
+        return profiles
+    return joined([mode.obeyed(each, weights) for each in split_rows(profiles, heights)])
 
 
 @compiled
-def _for_user(
-    data: Slices, weights: Array, factors: Blocks, fills: Blocks, scaling: Scaling
-) -> tuple[Array, Blocks, Array, Array]:
-    """The weights, the factors, the stacked projections, and their squared relative error."""
-    polars, squares = turned(data, (factors[0] * weights[..., None], *factors[1:], fills))
-    columns = tuple(scaling.unbatched(rows.mT) for rows in factors)
-    error = data.relative(namespace(squares).sum(squares, axis=1))
-    return scaling.unbatched(scaling.restored(weights)), columns, scaling.unbatched(polars), error
+def _for_user(found: Solution, scaling: Scaling) -> tuple[Array, ...]:
+    columns = tuple(rows.mT for rows in found.factors)
+    parts = scaling.restored(found.weights), columns, found.projections, found.profiles
+    return map_arrays(scaling.unbatched, parts)

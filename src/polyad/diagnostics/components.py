@@ -10,7 +10,7 @@ from polyad.diagnostics.matching import Components, phases, turned, with_arrays
 from polyad.kernels.norm import unit_rows
 from polyad.kernels.products import unfolded
 from polyad.models.cp import CP
-from polyad.models.given import Fitted, as_cp, as_model, in_numpy, opened_as_cp, opened_for
+from polyad.models.given import Fitted, as_cp, as_model, in_numpy, opened_for
 from polyad.system import extras
 from polyad.system.checks import Mode, mode_index
 
@@ -34,15 +34,9 @@ def variation(model: object, x: ArrayLike = None, *, mask: ArrayLike = None) -> 
         components = Components.given(model)
         weights = components.weights / (components.weights.max() or 1)
         return np.asarray(100 * weights**2 / (weights @ components.congruences() @ weights or 1))
-    as_model(model)._check_subtractable()
-    with opened_as_cp(model, x, mask) as (plain, tensor):
-        shares = 100 * in_numpy(_shares(tensor.data, Fitted.of(plain, tensor).rows))
-        norm = tensor.norm()
-    if (model := as_model(model)).heights:  # the projected slices are not all of x
-        cells = sum(model.heights) * model.shape[2]
-        with opened_for(model, x, mask) as tensor:
-            shares *= (norm / (tensor.norm() or 1)) ** 2 * tensor.cells() / cells
-    return np.asarray(shares)
+    (model := as_model(model))._check_subtractable()
+    with opened_for(model if model.heights else as_cp(model), x, mask) as tensor:
+        return np.asarray(100 * in_numpy(_shares(tensor.data, Fitted.of(model, tensor).rows)))
 
 
 def resolve_signs(model: object, x: ArrayLike, *, absorb: Mode = 0, mask: ArrayLike = None) -> CP:

@@ -11,10 +11,10 @@ import numpy as np
 from polyad.backend import Array, ArrayLike, backend_of, namespace, read
 from polyad.data.slices import Layout
 from polyad.inputs.arrays import as_floating, is_host_data, together
-from polyad.inputs.dense import as_boolean
 from polyad.inputs.labels import Labels, Stripped, aligned, strip
 from polyad.inputs.opening import kind_of, opened
 from polyad.inputs.options import Options
+from polyad.inputs.sparse import is_sparse, sparse_rows
 from polyad.inputs.tensor import LISTED, Tensor, needs_dense
 from polyad.kernels.arrays import send
 from polyad.system import extras
@@ -25,8 +25,11 @@ class Stack(NamedTuple):
     """The rows of all slices, one below the other. The rows' labels also name their slices."""
 
     values: Array
+    """An array, or for sparse slices one of SciPy's."""
     heights: tuple[int, ...]
     labels: Labels | None
+    beside: Array = None
+    """For sparse slices of another library, an array that is where their fit belongs."""
 
 
 class OpenedSlices(NamedTuple):
@@ -36,15 +39,20 @@ class OpenedSlices(NamedTuple):
     heights: tuple[int, ...]
     labels: Labels | None
 
-    def layout(self, rank: int) -> Layout:
-        """Groups for this rank. A row with no observed cell is left out."""
-        used = self.tensor.slice_cells(0) > 0
-        firsts = np.cumsum((0, *self.heights[:-1]))
-        empty = np.flatnonzero(np.add.reduceat(used, firsts) == 0)[:LISTED]
-        if empty.size:
+    def layout(self, rank: int, may_pad: bool, keeps_gaps: bool) -> Layout:
+        """Groups for this rank, without the rows that have no observed cell.
+
+        If it `keeps_gaps`, such rows stay wherever they lie between observed ones.
+        """
+        used, firsts = self.tensor.slice_cells(0) > 0, np.cumsum((0, *self.heights[:-1]))
+        counts = np.add.reduceat(used, firsts)
+        if (empty := np.flatnonzero(counts == 0)[:LISTED]).size:
             which = self.labels.describe(0, empty) if self.labels else empty.tolist()
             warn(f"No cell is observed in the slices {which}, so their scores are zero.")
-        return Layout.of(self.heights, used, rank, self.tensor.data.like)
+        if keeps_gaps:
+            so_far = np.cumsum(used) - np.repeat(np.cumsum(counts) - counts, self.heights)
+            used |= (so_far > 0) & (so_far < np.repeat(counts, self.heights))
+        return Layout.of(self.heights, used, rank, self.tensor.data.like, may_pad)
 
 
 @contextmanager
@@ -53,19 +61,32 @@ def opened_slices(
 ) -> Iterator[OpenedSlices]:
     """Check and place `slices`. Their columns are matched to any `labels` of a model."""
     stack = stacked(slices, "slices", labels)
-    if (mask := options.mask) is not None:
-        like = stack.heights, stack.values.shape[1], stack.labels
-        mask = as_boolean(stacked_like(mask, "mask", *like))
-    options = replace(options, mask=mask)
-    with opened(stack.values, options, beside=beside, dense_for="PARAFAC2") as tensor:
+    with opened_stack(stack, options, beside) as tensor:
         tensor.warn_of_empty_slices([1])
         yield OpenedSlices(tensor, stack.heights, stack.labels)
 
 
+@contextmanager
+def opened_stack(
+    stack: Stack, options: Options, beside: Array, dense_for: str | None = None
+) -> Iterator[Tensor]:
+    """The stack as one matrix, with the mask and the cell weights that are given for each slice."""
+    like, given = (stack.heights, stack.values.shape[1], stack.labels), {}
+    for name in "mask", "cell_weights":
+        if (cells := getattr(options, name)) is not None:
+            given[name] = stacked_like(cells, name, *like).values
+            if is_sparse(given[name]):
+                raise ValueError(f"{name} must hold a dense matrix for each slice.")
+    dense_for = dense_for if is_sparse(stack.values) else "PARAFAC2"
+    beside = stack.beside if beside is None else beside
+    with opened(stack.values, replace(options, **given), beside=beside, dense_for=dense_for) as own:
+        yield own
+
+
 def stacked_like(
     slices: ArrayLike, name: str, heights: tuple[int, ...], columns: int, labels: Labels | None
-) -> Array:
-    """The values of other slices of the same shapes, in the same order wherever labels say it."""
+) -> Stack:
+    """Other slices of the same shapes, in the same order wherever labels say it."""
     stack = stacked(slices, name, labels)
     edges = np.cumsum((0, *stack.heights))
     rows = list(map(np.arange, edges, edges[1:]))
@@ -79,9 +100,16 @@ def stacked_like(
     if (tuple(map(len, rows)), stack.values.shape[1]) != (heights, columns):
         raise ValueError(f"{name} must hold a matrix for each slice, of that slice's shape.")
     order = np.concat(rows)
-    if np.all(np.diff(order) > 0):
-        return stack.values
-    return namespace(stack.values).take(stack.values, send(order, stack.values), axis=0)
+    if not np.all(np.diff(order) > 0):
+        stack = stack._replace(values=rows_of(stack.values, order))
+    return stack._replace(heights=heights, labels=labels or stack.labels)
+
+
+def rows_of(values: Array, rows: np.ndarray) -> Array:
+    """Some rows of a stack's values."""
+    if is_sparse(values):
+        return values[rows]
+    return namespace(values).take(values, send(rows, values), axis=0)
 
 
 def _places(own: Any, wanted: Any, name: str) -> Any:
@@ -103,7 +131,8 @@ def stacked(slices: ArrayLike, name: str, like: Labels | None = None) -> Stack:
     matrices, rows = {}, []
     for key, each in named.items():
         values, own = _stripped(each)
-        values = as_floating(values, what := f"{name}[{key!r}]")
+        what = f"{name}[{key!r}]"
+        values = values if is_sparse(values) else as_floating(values, what)
         if len(shape := tuple(values.shape)) != 2 or 0 in shape:
             raise ValueError(f"{what} must be a matrix with cells, not of shape {shape}.")
         like = like or (own and Labels(("slice", *own.names), (None, *own.indexes)))
@@ -116,14 +145,17 @@ def stacked(slices: ArrayLike, name: str, like: Labels | None = None) -> Stack:
                 f"{what} has {values.shape[1]} columns, and the first slice has {columns}. "
                 "Only the rows may differ: transpose the slices if their columns do."
             )
-    is_host = all(map(is_host_data, matrices.values()))
-    values = joined(list(matrices.values()) if is_host else together(matrices))
-    heights = tuple(map(len, rows))
+    heights, beside = tuple(map(len, rows)), None
+    if any(map(is_sparse, matrices.values())):
+        values, beside = sparse_rows(matrices)
+    else:
+        is_host = all(map(is_host_data, matrices.values()))
+        values = joined(list(matrices.values()) if is_host else together(matrices))
     if like is None and not isinstance(slices, Mapping):
-        return Stack(values, heights, None)
+        return Stack(values, heights, None, beside)
     names = like.names if like else ("slice", "row", "column")
     across = like.indexes[2] if like else extras.pandas().RangeIndex(values.shape[1])
-    return Stack(values, heights, slice_labels(names, list(named), rows, across))
+    return Stack(values, heights, slice_labels(names, list(named), rows, across), beside)
 
 
 def slice_labels(names: tuple[Any, ...], slices: Any, rows: list[Any], columns: Any) -> Labels:
@@ -139,7 +171,7 @@ def _of_tensor(x: ArrayLike, name: str, like: Labels | None) -> Stack:
     values, own = _stripped(x)
     if own and like:
         values, own = aligned(x, like, name, [0, 1])
-    values = as_floating(values, name)
+    values = values if is_sparse(values) else as_floating(values, name)
     if values.ndim != 3 or 0 in values.shape:
         raise ValueError(
             f"{name} must be a list of matrices or a tensor of three modes, not an array of shape "
@@ -148,14 +180,17 @@ def _of_tensor(x: ArrayLike, name: str, like: Labels | None) -> Stack:
     count, height, columns = values.shape
     if own:
         own = slice_labels(own.names, own.indexes[0], [own.indexes[1]] * count, own.indexes[2])
+    if is_sparse(values):
+        values, beside = sparse_rows({name: values})
+        return Stack(values, (height,) * count, own, beside)
     with backend_of(values).precision(values):
         return Stack(namespace(values).reshape(values, (-1, columns)), (height,) * count, own)
 
 
 def _stripped(x: ArrayLike) -> Stripped:
-    """`strip`, for data that must be dense."""
+    """`strip`, for data that must be in memory."""
     values, labels = strip(x)
-    if (kind := kind_of(values, must_be_dense=True)) != "dense":
+    if (kind := kind_of(values, must_be_dense=True)) not in ("dense", "sparse"):
         raise needs_dense("PARAFAC2", kind)
     return values, labels
 

@@ -1,7 +1,7 @@
 """Arrays of SciPy, pydata/sparse and PyTorch that hold only some of their cells."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -32,7 +32,10 @@ def opened_sparse(x: ArrayLike, absent: str | None, beside: Array | None) -> Ite
     if is_instance(x, *_KINDS[2]):
         x = x.asformat("coo")
     elif not is_array(x):
-        (x := x.tocoo(copy=True)).sum_duplicates()
+        # Summing sorts every cell, and converting forgets that there is no need.
+        is_summed, x = getattr(x, "has_canonical_format", False), x.tocoo(copy=False)
+        if not is_summed:
+            (x := x.copy()).sum_duplicates()
     stored = (list(x.coords), x.data) if hasattr(x, "coords") else backend_of(x).stored_cells(x)
     indices, values = stored or ([], x)
     check_detached(values := as_floating(values, "x"), "A sparse x")
@@ -42,6 +45,27 @@ def opened_sparse(x: ArrayLike, absent: str | None, beside: Array | None) -> Ite
         del x, indices, values
         absent = "zero" if data.is_complete else "missing"
         yield Tensor(data, Scaling(scale, None, ()), None, absent=absent)
+
+
+def sparse_rows(named: Mapping[str, ArrayLike]) -> tuple[ArrayLike, Array | None]:
+    """Arrays of any library as the rows of one of SciPy's, and any array beside which they were."""
+    from scipy import sparse
+
+    matrices, beside = [], None
+    for name, x in named.items():
+        if getattr(x, "fill_value", 0) != 0:
+            raise ValueError(f"{name} has the fill value {x.fill_value}. Absent cells must be 0.")
+        if is_instance(x, *_KINDS[2]):
+            x = sparse.coo_array(((x := x.asformat("coo")).data, tuple(x.coords)), x.shape)
+        elif is_array(x) and (stored := backend_of(x).stored_cells(x)):
+            check_detached(beside := as_floating(stored[1], name), "A sparse x")
+            x = sparse.coo_array((read(beside), tuple(map(read, stored[0]))), tuple(x.shape))
+        elif is_array(x):
+            x = read(x)
+        matrices.append(sparse.csr_array(x if x.ndim == 2 else x.reshape(-1, x.shape[-1])))
+        if np.isnan(matrices[-1].data).any():
+            raise ValueError(f"{name} holds NaN, but sparse slices cannot have missing cells.")
+    return sparse.vstack(matrices, format="csr"), beside
 
 
 def _as_data(
@@ -75,6 +99,6 @@ def _as_data(
 
 def _index(index: Array, values: Array) -> Array:
     if isinstance(index, np.ndarray):
-        return send(index.astype(np.int32)[None, :], values)
+        return send(index.astype(np.int32, copy=False)[None, :], values)
     xp = namespace(index)
     return xp.astype(index, xp.int32)[None, :]

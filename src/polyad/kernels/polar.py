@@ -1,11 +1,35 @@
-"""The nearest matrix with orthonormal rows, without an SVD, for which a device would be awaited."""
+"""The nearest orthonormal matrix, without an SVD, which a device takes one matrix at a time."""
 
-from polyad.backend import Array, namespace, repeat
-from polyad.kernels.arrays import conj, eye, precision
-from polyad.kernels.factorisations import qr
+import numpy as np
+
+from polyad.backend import Array, branch, namespace, repeat
+from polyad.kernels.arrays import at_least, conj, eye, precision
+from polyad.kernels.factorisations import eigh, qr, svd
 from polyad.kernels.solve import solve_square
 
 _MOST_STEPS = 10  # scaled, the iteration converges in few steps whatever the condition number
+# In double and in single precision: the least ratio of a Gram matrix's eigenvalues that will do,
+# and the Newton–Schulz steps that then restore every digit.
+_DOUBLE, _SINGLE = (1e-8, 1), (1e-5, 2)
+
+
+def polar_of_tall(matrices: Array) -> Array:
+    """The polar factors of many ``(..., size, count)``, from their Gram matrices where those do."""
+    xp, limits = namespace(matrices), precision(matrices)
+    least, steps = _DOUBLE if limits.is_double else _SINGLE
+    values, vectors = eigh(conj(matrices).mT @ matrices)
+    floor = least * values[..., -1:] + limits.tiny
+    roots = xp.sqrt(at_least(values, floor))[..., None, :]
+    factors = matrices @ ((vectors / roots) @ conj(vectors).mT)
+    for _ in range(steps):
+        factors = factors @ (1.5 * eye(values.shape[-1], values) - conj(factors).mT @ factors / 2)
+    is_poor = values[..., 0] < floor[..., 0]
+    if not isinstance(matrices, np.ndarray):
+        return branch(xp.any(is_poor), lambda: polar(matrices.mT).mT, lambda: factors)
+    if is_poor.any():
+        u, _, vh = svd(matrices[is_poor])
+        factors[is_poor] = u @ vh
+    return factors
 
 
 def polar(rows: Array) -> Array:

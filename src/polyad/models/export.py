@@ -18,13 +18,18 @@ _TITLE = 27  # characters, which leaves room for a number within Excel's 31
 def export(model: Any, path: PathLike) -> None:
     """Write the model in the format that the ending of `path` names."""
     if check_ending(path, EXPORTS) in TABLES:
-        tables = model.tables().items()
-        factors = {f"{name} (mode)" if name in model._parts else name: t for name, t in tables}
-        write_tables({name: _table(a) for name, a in model._other_arrays().items()} | factors, path)
+        others = {
+            name: _table(a) for name, a in model._other_arrays().items()
+        } | model._other_tables()
+        tables, taken = model.tables().items(), {*model._parts, *others}
+        factors = {f"{name} (mode)" if name in taken else name: t for name, t in tables}
+        write_tables(others | factors, path)
         return
     from scipy.io import savemat
 
     content = {name: map_arrays(read, getattr(model, name)) for name in model._parts}
+    content |= {name: table.to_numpy() for name, table in model._other_tables().items()}
+    content = {name: part for name, part in content.items() if part is not None}
     if model.labels:
         content["modes"] = tuple(map(str, model.labels.names))
         content["labels"] = tuple(

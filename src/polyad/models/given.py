@@ -9,12 +9,11 @@ import numpy as np
 from polyad.backend import Array, ArrayLike, compiled, detached, map_arrays, read
 from polyad.data import Data
 from polyad.inputs.arrays import as_floating, without_gradient
-from polyad.inputs.dense import as_boolean
 from polyad.inputs.labels import labels_of_factors, rearranged_with
 from polyad.inputs.layout import laid_out
 from polyad.inputs.models import beside, parts
 from polyad.inputs.opening import opened
-from polyad.inputs.slices import stacked_like
+from polyad.inputs.slices import opened_stack, stacked_like
 from polyad.inputs.tensor import Scaling, Tensor
 from polyad.models.cp import CP
 from polyad.models.model import Model
@@ -34,7 +33,8 @@ def as_model(model: Any, name: str = "model") -> Model:
         model = (CP if is_cp else Tucker)(head, factors, labels=labels_of_factors(factors))
     if model.batch_shape:
         raise ValueError(f"{name} holds a batch of models, {model.batch_shape}. Pass one of them.")
-    checked: Model = model._with(**{part: detached(getattr(model, part)) for part in model._parts})
+    arrays = detached(tuple(getattr(model, part) for part in model._parts))
+    checked: Model = model._with(**dict(zip(model._parts, arrays, strict=True)))
     return checked
 
 
@@ -65,9 +65,8 @@ def opened_as_cp(
     """A CP model and its data. For PARAFAC2 those are its factors and its projected slices."""
     model = as_model(model)
     if isinstance(model, PARAFAC2):
-        if cell_weights is not None:
-            raise ValueError("cell_weights cannot be used with a PARAFAC2 model.")
-        x, mask = model._projected(_slices_for(model, x, mask)), None
+        with opened_for(model, x, mask, cell_weights) as stack:
+            x, mask, cell_weights = model._projected(stack), None, None
         model = CP._of(weights=model.weights, factors=model.factors)
     with opened_for(model := as_cp(model), x, mask, cell_weights) as tensor:
         yield model, tensor
@@ -111,7 +110,13 @@ def opened_for(
 ) -> Iterator[Tensor]:
     """`x` as data that matches `model` cell for cell. Slices are stacked into a matrix."""
     if isinstance(model, PARAFAC2):
-        x, mask, model = _slices_for(model, x, mask), None, model._flat()
+        stack = stacked_like(x, "x", model.heights, model.shape[2], model.labels)
+        stack = stack._replace(values=without_gradient(stack.values))
+        with opened_stack(
+            stack, model._options(mask, cell_weights), model.weights, dense_for
+        ) as own:
+            yield own
+        return
     sizes = dict(getattr(x, "sizes", {}))
     for name, size in zip(model.names, model.shape, strict=False):
         if (own := sizes.get(name, size)) != size:  # matching would drop entries without a word
@@ -124,15 +129,6 @@ def opened_for(
         if tensor.data.shape != model.shape:
             raise ValueError(f"x has shape {tensor.data.shape}, but the model has {model.shape}.")
         yield tensor
-
-
-def _slices_for(model: PARAFAC2, x: ArrayLike, mask: ArrayLike) -> Array:
-    """The slices that match `model`, stacked in NumPy with NaN for missing cells."""
-    like = model.heights, model.shape[2], model.labels
-    values = read(stacked_like(x, "x", *like))
-    if mask is None:
-        return values
-    return np.where(read(as_boolean(stacked_like(mask, "mask", *like))), values, np.nan)
 
 
 @compiled

@@ -62,7 +62,7 @@ def load(path: PathLike, *, own: Iterable[object] = ()) -> Any:
 def _model(archive: Any, own: Own) -> Any:
     description = json.loads(archive["description"].tobytes())
     kind, lists = built_in(Model, "polyad.models")[description["model"]], description["lists"]
-    parts = {name: archive[name] for name in kind._parts if name not in lists}
+    parts = {name: archive[name] for name in kind._parts if name in archive}
     for name, present in lists.items():
         parts[name] = [archive[f"{name}.{k}"] if has else None for k, has in enumerate(present)]
     facts = {name[5:]: archive[name] for name in archive if name.startswith("info.")}

@@ -180,7 +180,7 @@ class Model(ABC):
         return head, [tables.get(str(name)) for name in self.names]
 
     def __iter__(self) -> Iterator[Any]:
-        parts = (getattr(self, name) for name in self._parts)
+        parts = (getattr(self, name) for name in self._parts[: len(self)])
         return (list(part) if isinstance(part, tuple) else part for part in parts)
 
     def __getitem__(self, index: int) -> Any:
@@ -304,6 +304,10 @@ class Model(ABC):
     def _other_arrays(self) -> dict[str, Array]:
         """By name, the arrays that are not among `loadings`."""
         return {self._parts[0]: self[0]}
+
+    def _other_tables(self) -> dict[str, Any]:
+        """By name, DataFrames of what follows from its arrays and is worth exporting."""
+        return {}
 
     def _arrays(self) -> list[Array]:
         return arrays_in(tuple(getattr(self, name) for name in self._parts))

@@ -22,7 +22,7 @@ def save(model: Any, path: PathLike) -> None:
         if isinstance(part, tuple):
             lists[name] = [each is not None for each in part]
             arrays |= {f"{name}.{k}": read(each) for k, each in enumerate(part) if each is not None}
-        else:
+        elif part is not None:
             arrays[name] = read(part)
     for name, value in vars(model.info).items() if model.info else ():
         if value is not None:

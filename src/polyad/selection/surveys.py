@@ -57,7 +57,7 @@ def survey_cp(
 
 def survey_parafac2(slices: ArrayLike, ranks: list[int], **asked: Any) -> Findings:
     """PARAFAC2 models."""
-    options = Options.passed_on(asked, "cell_weights", "absent", "fixed", "loss")
+    options = Options.passed_on(asked, "absent", "fixed", "loss")
     with planned_slices(slices, options) as (given, plan):
         return _SlicesSurvey(given, plan).findings(ranks)
 
@@ -101,12 +101,12 @@ class _SlicesSurvey(_Survey):
 
     def judged(self, rank: int) -> Judged:
         tensor, heights = self.tensor, self.given.heights
-        model, endpoints = fit_parafac2(self.given, rank, self.planned(rank))
+        model, endpoints, _ = fit_parafac2(self.given, rank, self.planned(rank))
         # Each slice chooses its profiles, less their cross product, which all share.
         own = sum(n * rank - math.comb(min(n, rank) + 1, 2) for n in heights)
         freedom = own + rank * (len(heights) + model.shape[2] - 1) + rank * (rank - 1) // 2
         noise = Noise.of(Misfit.of(model, tensor), self.counts, freedom)
-        with opened(model._projected(tensor.in_numpy()), beside=model.weights) as projected:
+        with opened(model._projected(tensor), beside=model.weights) as projected:
             cube = CP._of(weights=model.weights, factors=model.factors)
             return Judged(model, endpoints, noise, (cube, projected, None))
 

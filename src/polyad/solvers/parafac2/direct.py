@@ -1,25 +1,28 @@
 """Direct fitting (Kiers, ten Berge and Bro 1999), with momentum.
 
 The projections have their own update: each is the polar factor that best turns the model onto its
-slice. The factors A, H and C then get the block sweep, as a CP model of the projected slices. A
-fourth block holds the model's values for missing cells. The momentum restarts whenever the error
-would rise (O'Donoghue and Candès 2015).
+slice. The factors A, H and C then get the block sweep, as a CP model of the projected slices. The
+momentum restarts whenever the error would rise (O'Donoghue and Candès 2015).
+
+After the factors come two more blocks: the copies of any constrained profiles, and the model's
+values for missing cells.
 """
 
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
-from polyad.backend import Array, backend_of, compiled, map_arrays, namespace
-from polyad.data import Dense
+from polyad.backend import Array, compiled, map_arrays, namespace
+from polyad.constraints.combined import Combined
 from polyad.data.slices import Slices
 from polyad.engine import sweep
 from polyad.engine.batch import Blocks, choose_starts
 from polyad.engine.monitor import Report
 from polyad.engine.problem import Method, Problem
 from polyad.engine.sweep import Duals
-from polyad.kernels.arrays import conj, precision, total
-from polyad.kernels.factorisations import svd
-from polyad.kernels.norm import squared_norm
-from polyad.kernels.polar import polar
+from polyad.kernels.arrays import conj, precision
+from polyad.kernels.polar import polar_of_tall
+from polyad.solvers.parafac2 import profiles
+from polyad.solvers.parafac2.profiles import Moved, Pull
 
 _STRIDE = 5
 _MEMORY = 0.6  # of the rate: gains dip after each restart, which must not pass for convergence
@@ -44,14 +47,25 @@ def slices_of(problem: Problem) -> Slices:
     return cast("Slices", problem.data)
 
 
+def on_profiles(problem: Problem) -> Combined:
+    """Its constraints on the profiles."""
+    constraints: Combined = cast("Any", problem.family).profiles
+    return constraints
+
+
 @compiled
 def begin(problem: Problem, blocks: Blocks) -> State:
-    """The state at some factors. Unless they come with values for the holes, those are guessed."""
+    """The state at some factors. Any further blocks that they come without are guessed."""
     data, (_, duals, zero, infinite) = slices_of(problem), sweep.begin(problem, blocks[:3])
-    if len(blocks) == 3:
-        guesses = zip((data.complete or data).values, data.holes, strict=True)
-        fills = (None if holes is None else v + zero[:, None, None, None] for v, holes in guesses)
-        blocks = *blocks, tuple(fills)
+    factors, (copies, fills) = blocks[:3], (*blocks[3:], None, None)[:2]
+    if fills is None:
+        pairs = zip((data.complete or data).values, data.values, data.shares, strict=True)
+        spread = zero[:, None, None, None]
+        fills = tuple(None if s is None else guess - own + spread for guess, own, s in pairs)
+    if copies is None and on_profiles(problem).items:
+        own = profiles.seen(problem, factors, projections(data, factors, data.filled(fills)))
+        copies = profiles.first_copies(problem, on_profiles(problem), own)
+    blocks = *factors, copies, fills
     return State(blocks, blocks, duals, infinite, zero, zero, zero)
 
 
@@ -59,16 +73,21 @@ def step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
     """Make `count` iterations."""
     data, xp, losses, gains = slices_of(problem), namespace(state.loss), [], []
     for _ in range(count):
-        blocks, duals, loss = _iteration(problem, _extrapolated(problem, state), state.duals)
+        ahead = _extrapolated(problem, state)
+        blocks, duals, loss, moved = iteration(problem, ahead, state.duals)
         better, is_first = (loss <= state.loss) | (state.steps == 0), xp.isinf(state.loss)
-        gains.append(xp.where(better & ~is_first, xp.abs(state.loss - loss), 0.0))
+        gain = xp.abs(state.loss - loss)
+        if moved:
+            blocks = *blocks[:3], profiles.balanced(moved.copies, gain, moved.strain), blocks[4]
+            gain, loss = gain + moved.strain, loss + moved.rise
+        gains.append(xp.where(better & ~is_first, gain, 0.0))
         losses.append(xp.where(better, loss, state.loss))
         blocks = choose_starts(better, blocks, state.blocks)
         steps = xp.where(better, state.steps + 1, 0.0)
         rate = xp.maximum(gains[-1], _MEMORY * state.rate)
         state = State(blocks, state.blocks, duals, losses[-1], steps, rate, state.age + 1)
     error, rate = data.relative(state.loss), data.relative(state.rate)
-    rounding = 2 * precision(error).eps * (1.0 if data.is_noisy else xp.sqrt(error))
+    rounding = 2 * precision(error).eps * (1.0 if data.is_noisy else xp.sqrt(xp.abs(error)))
     rate = xp.where(rate < rounding, 0.0, rate) * (1 + (_BUILD_UP / state.age) ** 2)
     errors, gained = (data.relative(xp.stack(each)).mT for each in (losses, gains))
     cancellation = problem.family.cancellation(problem, state.blocks[:3])
@@ -78,26 +97,57 @@ def step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
 METHOD = Method(begin, step, _STRIDE, momentum=True)
 
 
-def targets(data: Slices, blocks: Blocks) -> list[Array]:
-    """For each group, ``(starts, slices, rank, columns)``: the slices' models before they turn."""
-    scores, shared, columns = blocks[:3]
-    unturned = (shared.mT[:, None, ...] * scores.mT[..., None, :]) @ columns[:, None, ...]
-    return data.layout.by_group(unturned)
+def targets(data: Slices, factors: Blocks) -> list[Array]:
+    """For each group, ``(starts, slices, rank, width)``: the slices' models before they turn."""
+    scores, shared, columns = factors[:3]
+    scaled = shared.mT[:, None, ...] * scores.mT[..., None, :]
+    return data.layout.by_group(scaled @ data.narrowed(columns)[:, None, ...])
 
 
-def projection(values: Array, targets: Array) -> Array:
-    """``(starts, slices, height, rank)``: the polar factors that turn `targets` onto a group."""
-    products = values @ conj(targets).mT
-    if not backend_of(products).on_host(products):  # where an SVD takes one matrix at a time
-        return polar(products.mT).mT
-    u, _, vh = svd(products)
-    return u @ vh
+def projections(
+    data: Slices, factors: Blocks, groups: Sequence[Array], pull: Pull | None = None
+) -> list[Array]:
+    """``(starts, slices, height, rank)``: the polar factors that turn a model onto each group."""
+    pairs = zip(groups, targets(data, factors), strict=True)
+    products = [group @ conj(target).mT for group, target in pairs]
+    if pull:
+        products = [a + b for a, b in zip(products, pull.on_polars(factors[1]), strict=True)]
+    return list(map(polar_of_tall, products))
 
 
-def filled(data: Slices, blocks: Blocks) -> list[Array]:
-    """Each group with the model's values in its holes."""
-    groups = zip(data.values, data.holes, blocks[3], strict=True)
-    return [v if holes is None else v + holes * fill for v, holes, fill in groups]
+def iteration(
+    problem: Problem, blocks: Blocks, duals: Duals
+) -> tuple[Blocks, Duals, Array, Moved | None]:
+    """Update the projections, the factors, the holes, and any copies of the profiles."""
+    data, family, model, states = slices_of(problem), problem.family, [*blocks[:3]], [*duals]
+    copies, fills = blocks[3:]
+    pull = copies and Pull(problem, on_profiles(problem), blocks[:3], copies)
+    polars = projections(data, blocks, groups := data.filled(fills), pull)
+    aim, cube = pull and pull.on_shared(polars), data.turned_back(polars, groups)
+    order = [mode for mode in (2, 1, 0) if not problem.modes[mode].fixed]
+    order *= _INNER_SWEEPS if data.shape[0] >= _MANY_SLICES and len(order) > 1 else 1
+    for mode, system in zip(order, cube.equations(model, order), strict=False):
+        pulled = pull.added(system, tuple(model), mode, aim) if pull else system
+        new = family.update(problem, model, mode, pulled, None, states[mode])
+        model[mode], states[mode] = new.value, new.state
+    factors = tuple(model)
+    if data.is_noisy and data.is_whole:
+        loss = data.squared_norm - system.explained(model[mode])
+    else:
+        models = [p @ target for p, target in zip(polars, targets(data, factors), strict=True)]
+        loss, fills = data.squares(models) + _outside(data, factors), data.fills(models)
+    loss = loss + family.penalty(problem, model) if problem.is_penalised else loss
+    moved = pull and pull.moved(profiles.seen(problem, factors, polars))
+    return (*factors, copies, fills), tuple(states), loss + moved.cost if moved else loss, moved
+
+
+def _outside(data: Slices, factors: Blocks) -> Array:
+    """The squares of a model that lie outside the data's basis."""
+    if data.basis is None:
+        return 0.0
+    beyond = factors[2] - data.narrowed(factors[2]) @ data.basis
+    squares = data.model_squares(None, (*factors[:2], beyond), 1)
+    return namespace(squares).sum(squares, axis=1)
 
 
 def _extrapolated(problem: Problem, state: State) -> Blocks:
@@ -106,31 +156,13 @@ def _extrapolated(problem: Problem, state: State) -> Blocks:
     def ahead(new: Array, old: Array) -> Array:
         return new + share[(..., *[None] * (new.ndim - 1))] * (new - old)
 
-    blocks, own = list(map_arrays(ahead, state.blocks, state.previous)), state.blocks[:3]
+    own, (copies, fills) = state.blocks[:3], state.blocks[3:]
+    factors = list(map(ahead, own, state.previous[:3]))
     for mode, constraints in enumerate(problem.modes):
-        if constraints.items:
+        if constraints.items or constraints.keeps_size:
             frame = problem.family.demands(problem, own, mode).frame
-            rows = constraints.extrapolated(own[mode], blocks[mode], frame)
-            blocks[mode] = own[mode] if rows is None else rows
-    return tuple(blocks)
-
-
-def _iteration(problem: Problem, blocks: Blocks, duals: Duals) -> tuple[Blocks, Duals, Array]:
-    data, groups = slices_of(problem), filled(slices_of(problem), blocks)
-    polars = list(map(projection, groups, targets(data, blocks)))
-    projected = data.layout.in_order([conj(p).mT @ g for p, g in zip(polars, groups, strict=True)])
-    order = [mode for mode in (2, 1, 0) if not problem.modes[mode].fixed]
-    order *= _INNER_SWEEPS if projected.shape[1] >= _MANY_SLICES and len(order) > 1 else 1
-    inner = sweep.Sweep(problem._replace(data=Dense.of(data, projected)), blocks[:3], duals, order)
-    for mode in order:
-        inner.update(mode, None)
-    factors, duals = inner.blocks, tuple(inner.duals)
-    if data.is_noisy and all(holes is None for holes in data.holes):
-        return (*factors, blocks[3]), duals, inner.loss()
-    models = [p @ target for p, target in zip(polars, targets(data, factors), strict=True)]
-    fills = tuple(None if h is None else m for m, h in zip(models, data.holes, strict=True))
-    misses = (
-        model - values if holes is None else (model - values) * (1 - holes) ** 0.5
-        for model, values, holes in zip(models, data.values, data.holes, strict=True)
-    )
-    return (*factors, fills), duals, total(map(squared_norm, misses)) + data.lost
+            rows = constraints.extrapolated(own[mode], factors[mode], frame)
+            factors[mode] = own[mode] if rows is None else rows
+    if copies:
+        copies = copies._replace(values=map_arrays(ahead, copies.values, state.previous[3].values))
+    return *factors, copies, map_arrays(ahead, fills, state.previous[4])

@@ -1,99 +1,99 @@
-"""The PARAFAC2 family, which searches on compressed slices and keeps its scores positive there."""
+"""The PARAFAC2 family, which searches on the leading singular vectors of the columns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polyad.backend import Array, compiled, namespace
-from polyad.data.hosvd import Ranks, expanded
-from polyad.data.slices import compressed
-from polyad.engine.batch import Blocks
+from polyad.constraints.combined import FREE, Combined
+from polyad.data.hosvd import Ranks
+from polyad.data.slices import projected, shortened
+from polyad.engine import driver
+from polyad.engine.batch import Blocks, side_by_side, take_starts
 from polyad.engine.loop import Settings
 from polyad.engine.outcome import Race
 from polyad.engine.placing import placed
 from polyad.engine.problem import Entry, Method, Plan, Problem, StandIn, Starts
-from polyad.kernels.arrays import eye, gaussian, precision, send
-from polyad.kernels.norm import unit_rows
 from polyad.solvers.cp.family import CP
-from polyad.solvers.parafac2 import direct, signs
+from polyad.solvers.parafac2 import direct, rounds, search, starts
 from polyad.solvers.parafac2.direct import slices_of
 
 TOL, MAX_ITER = 1e-6, 2000
 _SEARCH_TOL = 1e-5
-_NARROW = 0.8  # of the columns, below which projecting them pays
+_FREE_TOL, _FREE_ITERATIONS = 1e-4, 60  # of a fit with free profiles that only starts another
 _FEW_STARTS, _MANY_STARTS, _SHARED_WORK = 3, 8, 1e6
 _CELL_WORK, _POLAR_WORK = 4, 600  # in an iteration: for each cell, and each slice and rank squared
-_SPARE_SHARE, _JITTER = 0.1, 0.01  # in starts: of spare singular vectors, and in the first of all
+_PULL_WORK = 60  # for each entry of a constrained profile
 
 
 @dataclass(frozen=True)
 class PARAFAC2(CP):
-    """Its factors are those of a CP model of the projected slices."""
+    """Its factors are those of a CP model of the projected slices.
+
+    Attributes
+    ----------
+    profiles
+        The constraints on the profiles, other than those that H alone can meet for all slices.
+    """
+
+    profiles: Combined = FREE
 
     def methods(self, problem: Problem, starts: int, tol: float, is_close: bool) -> list[Method]:
-        return [direct.METHOD]
+        return [direct.METHOD if slices_of(problem).source is None else rounds.METHOD]
 
     def random_starts(self, problem: Problem, count: int, rng: np.random.Generator) -> Blocks:
-        data, scores = slices_of(problem), self._scores(problem, count, rng)
-        columns = gaussian(rng, (count, self.rank, data.shape[2]), data.like)
-        return _scaled(data.squared_norm, scores, columns)
+        return starts.random_starts(slices_of(problem), self.rank, count, rng)
 
     def named_start(self, problem: Problem, plan: Plan) -> Blocks:
-        return _with_weights(*plan.init)
+        return starts.with_weights(*plan.init)
+
+    def prepared(self, problem: Problem, blocks: Blocks) -> Blocks:
+        flips = [mode.may_flip for mode in problem.modes]
+        flips[1] &= self.profiles.may_flip
+        return self.feasible(problem, blocks, flips.index(True) if any(flips) else None)
 
     def multilinear_ranks(self, shape: tuple[int, ...]) -> Ranks:
         return ()
 
     def reduce(self, problem: Problem, plan: Plan) -> StandIn:
         data = slices_of(problem)
-        width, columns = data.basis.shape[1:]
-        narrows = problem.modes[2].is_free and self.rank <= width < _NARROW * columns
-        bases = None, None, data.basis if narrows else None
-        small = compressed(data.complete, self.rank, bases[2], data.is_noisy)
+        small = projected(data.complete, data.leading)
+        small = small if self.profiles.items else shortened(small, self.rank)
         rough = plan.settings.changed(MAX_ITER, tol=max(plan.settings.rule.tol, _SEARCH_TOL))
-        small = small._replace(basis=None if narrows else data.basis)
-        return placed(StandIn(problem._replace(data=small), rough, bases=bases))
+        # With four bases, the polish takes all blocks but the stand-in's values for holes.
+        return placed(StandIn(problem._replace(data=small), rough, bases=(None,) * 4))
 
     def count_starts(self, stand_in: StandIn) -> int:
         groups = [group.shape for group in slices_of(stand_in.problem).values]
         work = sum(_CELL_WORK * math.prod(g) + _POLAR_WORK * g[1] * self.rank**2 for g in groups)
+        if self.profiles.items:
+            work += sum(_PULL_WORK * g[1] * g[2] * self.rank for g in groups)
         affordable = max(_FEW_STARTS, min(_MANY_STARTS, int(_SHARED_WORK / work)))
-        return 1 if self.rank == 1 else affordable
+        return 1 if self.rank == 1 and not self.profiles.items else affordable
 
     def first_starts(self, stand_in: StandIn, plan: Plan, count: int) -> Starts:
-        # The columns are first the leading singular vectors themselves, and then mixtures of them.
-        data, rank = slices_of(stand_in.problem), self.rank
-        width = data.shape[2] if data.basis is None else data.basis.shape[1]
-        mixtures = plan.rng.standard_normal((count, rank, width))
-        mixtures *= np.where(np.arange(width) < rank, 1, _SPARE_SHARE)
-        mixtures[0] = np.eye(rank, width) + _JITTER * mixtures[0]
-        columns = send(mixtures.astype(precision(data.like).host), data.like)
-        scores = self._scores(stand_in.problem, count, plan.rng)
-        return _scaled(data.squared_norm, scores, *expanded([columns], (data.basis,))), None
+        problem, data = stand_in.problem, slices_of(stand_in.problem)
+        if not self.profiles.items:
+            return starts.singular_starts(data, self.rank, count, plan.rng), None
+        kinds = []
+        if problem.modes[0].may_flip or not self.profiles.nonnegative:
+            kinds.append(starts.upright(problem, self._with_free_profiles(stand_in, plan)))
+        if count > len(kinds):
+            kinds.append(starts.pure_starts(data, self.rank, count - len(kinds), plan.rng))
+        return side_by_side(kinds, 1), None
 
     def lead_in(self, problem: Problem, starts: Blocks, settings: Settings) -> Entry:
-        return signs.with_positive_scores(problem), starts, settings
+        if self.profiles.items:
+            return problem, starts, settings
+        first = take_starts(starts, np.zeros(1, int)) if settings.rule.automatic else starts
+        return search.with_positive_scores(problem), first, settings
 
     def repair(self, problem: Problem, starts: Blocks, raced: Race, settings: Settings) -> Race:
-        return signs.repaired(problem, starts, raced, settings)._replace(source=raced)
+        return raced if self.profiles.items else search.continued(problem, starts, raced, settings)
 
-    def _scores(self, problem: Problem, count: int, rng: np.random.Generator) -> Array:
-        """Positive ones, since a wrong sign in one slice is a local optimum."""
-        like, shape = problem.data.like, (count, self.rank, problem.data.shape[0])
-        return send(rng.uniform(0.5, 1.5, shape).astype(precision(like).host), like)
-
-
-@compiled
-def _scaled(squares: Array, scores: Array, columns: Array) -> Blocks:
-    xp, rank = namespace(scores), scores.shape[1]
-    size = (squares / rank)[:, None, None] ** (1 / 6)
-    shared = xp.zeros_like(scores[..., :1]) + eye(rank, scores)
-    return tuple(unit_rows(rows) * size for rows in (scores, shared, columns))
-
-
-@compiled
-def _with_weights(weights: Array, factors: Blocks) -> Blocks:
-    """A projection does not depend on the model's size."""
-    largest = namespace(weights).max(abs(weights)) + precision(weights).tiny
-    return factors[0] * (weights / largest)[..., None], *factors[1:]
+    def _with_free_profiles(self, stand_in: StandIn, plan: Plan) -> Blocks:
+        data = shortened(slices_of(stand_in.problem), self.rank)
+        free = stand_in.problem._replace(family=replace(self, profiles=FREE), data=data)
+        first = driver.prepared(free, starts.singular_starts(data, self.rank, 1, plan.rng))
+        brief = stand_in.settings.changed(_FREE_ITERATIONS, tol=_FREE_TOL, automatic=True)
+        return driver.search(free, first, brief).blocks

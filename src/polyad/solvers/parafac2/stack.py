@@ -8,20 +8,17 @@ from polyad.backend import Array, compiled, namespace, read
 from polyad.constraints.combined import FREE
 from polyad.data import Data, Dense
 from polyad.data.dense import filled
-from polyad.data.slices import Layout, Slices, compressed, slices
+from polyad.data.slices import Layout, Slices, slices, within
 from polyad.engine import driver
 from polyad.engine.batch import Blocks
 from polyad.engine.problem import Plan, Problem
 from polyad.engine.race import race
-from polyad.kernels.arrays import conj, full, precision, real
+from polyad.kernels.arrays import at_least, full, precision, real
+from polyad.kernels.factorisations import qr
 from polyad.kernels.norm import unit_rows
-from polyad.kernels.solve import row_gram, solve
 from polyad.kernels.svd import hidden_at_rank
 from polyad.solvers.cp.family import CP
-
-Both = tuple[Slices, Slices]
-"""The slices as they are, and as a fit takes them."""
-Scoring = tuple[Slices, Slices, Blocks]
+from polyad.solvers.parafac2 import rounds
 
 _SPARE_COLUMNS = 4  # beyond the rank, in the search
 _NOISY = 1e10  # in units of ε: a squared error that Gram matrices resolve with digits to spare
@@ -29,27 +26,39 @@ _FILL_TOL, _FILL_SWEEPS = 1e-4, 20
 _FILL_RIDGE, _ROW_RIDGE = 1e-3, 1e-4  # which hold back rows with few cells
 
 
-def for_fit(stack: Data, layout: Layout, rank: int, plan: Plan) -> Both:
+def for_fit(stack: Data, layout: Layout, rank: int, plan: Plan) -> Slices:
     """The slices, with any holes filled from the start or from a model of the stack."""
-    is_named = isinstance(plan.init, str)
-    whole = _completed(stack, rank, plan) if is_named else _with_columns(stack, plan.init[1][2])
-    basis, floor = _leading(whole, min(rank + _SPARE_COLUMNS, stack.shape[1]), rank)
+    basis = None
+    if not stack.in_one_array:
+        width = min(rounds.width(rank, plan.modes[2].is_free), stack.shape[1])
+        whole = rounds.narrow(stack, basis := rounds.first_basis(stack, width, plan.rng))
+    elif isinstance(plan.init, str):
+        whole = _completed(stack, rank, plan)
+    else:
+        whole = _with_columns(stack, plan.init[1][2])
+    width = min(rank + _SPARE_COLUMNS, whole.shape[1])
+    leading, floor = _leading(whole, width, rank, basis is not None)
     is_noisy = bool(read(floor)[0] > _NOISY * precision(floor).eps)
-    data, small = _both(stack, whole, layout, floor, rank, is_noisy)
-    return data, small._replace(basis=basis)
+    data = _sliced(stack, whole, basis, layout, floor, is_noisy)
+    return data._replace(leading=leading, source=None if basis is None else stack)
 
 
-def for_scores(stack: Data, layout: Layout, shared: Blocks, error: float) -> Scoring:
-    """The same for the fixed H and C of a model that had this relative error, and a start."""
-    whole, floor = _with_columns(stack, shared[1]), full((1,), error**2, stack.squared_norm)
-    both = _both(stack, whole, layout, floor, shared[0].shape[1], False)
-    return *both, (_profile_sizes(both[1].complete, shared[1]), *shared)
+def for_columns(stack: Data, layout: Layout, columns: Array, floor: Array) -> Slices:
+    """The slices as far as a model with these columns, and about this error, can see them."""
+    if stack.in_one_array:
+        return _sliced(stack, _with_columns(stack, columns), None, layout, floor, False)
+    basis = qr(columns.mT)[0].mT
+    return _sliced(stack, rounds.narrow(stack, basis), basis, layout, floor, False)
 
 
-def _both(stack: Data, whole: Dense, layout: Layout, floor: Array, rank: int, noisy: bool) -> Both:
-    complete = slices(whole, layout, floor)
-    data = complete if stack.is_complete else slices(stack, layout, floor)
-    return data, compressed(data, rank, None, noisy)._replace(complete=complete)
+def _sliced(
+    stack: Data, whole: Dense, basis: Array, layout: Layout, floor: Array, is_noisy: bool
+) -> Slices:
+    cells = stack.shape[0] * stack.shape[1]
+    complete = slices(whole, layout, floor, cells, is_noisy)
+    complete = complete if basis is None else within(complete, basis)
+    data = complete if stack.is_complete else slices(stack, layout, floor, cells, is_noisy)
+    return data._replace(complete=complete)
 
 
 def _completed(stack: Data, rank: int, plan: Plan) -> Dense:
@@ -83,16 +92,9 @@ def _with_columns(stack: Data, columns: Array) -> Dense:
 
 
 @compiled
-def _leading(stack: Dense, width: int, rank: int) -> tuple[Array, Array]:
+def _leading(stack: Dense, width: int, rank: int, is_narrow: bool) -> tuple[Array, Array]:
     """The columns' singular vectors, and the squared error that no model of this rank can beat."""
     vectors, values = stack.leading_vectors(1, width, hidden_at_rank(min(rank, width)))
-    beyond = values[:, min(rank, values.shape[1]) :]
-    return vectors, stack.relative(namespace(vectors).sum(beyond, axis=1))
-
-
-@compiled
-def _profile_sizes(data: Slices, columns: Array) -> Array:
-    """The size of each slice's least-squares profiles."""
-    xp, inverse = namespace(columns), solve(row_gram(columns), conj(columns)).mT
-    sizes = [xp.linalg.vector_norm(group @ inverse, axis=2) for group in data.values]
-    return xp.astype(data.layout.in_order(sizes).mT, columns.dtype)
+    xp = namespace(vectors)
+    lost = at_least(stack.squared_norm - xp.sum(values, axis=1), 0.0) if is_narrow else 0.0
+    return vectors, stack.relative(xp.sum(values[:, min(rank, values.shape[1]) :], axis=1) + lost)
