@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 
 import polyad
-from benchmarks import families
+from benchmarks import families, slice_families
 from benchmarks.families import FAMILIES, FOUND
 from benchmarks.measure import error_of, on_host
 from benchmarks.peers import TUNED, tensorly_cp
@@ -33,14 +33,16 @@ def main(argv=None):
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     if options.plain:
         return plain(options.solvers, seeds)
-    return table([f for f in FAMILIES if re.search(options.only, str(f))], seeds, options.dtype)
+    known = FAMILIES + slice_families.FAMILIES
+    return table([f for f in known if re.search(options.only, str(f))], seeds, options.dtype)
 
 
 def table(chosen, seeds, dtype):
     """A line for each family. A miss shows its seed, its loss over the planted one, and status."""
     total = 0
     for family in chosen:
-        start, fits = time.perf_counter(), [families.attempt(family, s, dtype) for s in seeds]
+        source = slice_families if family.model == "parafac2" else families
+        start, fits = time.perf_counter(), [source.attempt(family, s, dtype) for s in seeds]
         pairs = zip(seeds, fits, strict=True)
         misses = [
             f"{s}: {ratio:.3g} {m.info.status}" for s, (m, ratio) in pairs if not ratio <= FOUND

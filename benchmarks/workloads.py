@@ -90,6 +90,41 @@ def planted_slices(heights, columns, rank, noise, seed=0, signed=False):
     return slices, (np.ones(rank), [scores, blueprint, loadings], turns)
 
 
+def planted_peaks(heights, columns, rank, noise, seed=0):
+    """Chromatograms whose overlapping peaks drift together, and the model planted in them."""
+    rng, length = np.random.default_rng(seed), min(heights)
+    centres = length * (0.3 + 0.4 * (np.arange(rank) + rng.uniform(0.3, 0.7, rank)) / rank)
+    widths = length * rng.uniform(0.05, 0.08, rank)
+    shifts = [rng.uniform(-0.08 * length, n - 0.92 * length) for n in heights]
+    times = [np.arange(n)[:, None] - shift for n, shift in zip(heights, shifts, strict=True)]
+    peaks = [np.exp(-(((time - centres) / widths) ** 2)) for time in times]
+    scores, spectra = rng.uniform(0.1, 1.1, (len(heights), rank)), rng.random((columns, rank)) ** 2
+    stack = np.concat(
+        [own * amounts @ spectra.T for own, amounts in zip(peaks, scores, strict=True)]
+    )
+    slices = np.split(with_noise(stack, noise, rng), np.cumsum(heights)[:-1])
+    blueprint = np.linalg.cholesky(peaks[0].T @ peaks[0]).T
+    turns = [own @ np.linalg.inv(blueprint) for own in peaks]
+    return slices, (np.ones(rank), [scores, blueprint, spectra], turns)
+
+
+def single_cells(heights, genes=2000, programs=30, counts=150, seed=0):
+    """Sparse logarithms of counts. Each cell mixes a few programs, as its sample favours them."""
+    from scipy import sparse
+
+    rng, slices = np.random.default_rng(seed), []
+    rates = np.cumsum(rng.gamma(0.1, size=(programs, genes)) * rng.lognormal(size=genes), axis=1)
+    rates = (rates / rates[:, -1:] + np.arange(programs)[:, None]).ravel()
+    for height in heights:
+        mixtures = rng.dirichlet(0.05 * rng.lognormal(0, 0.7, programs), height)
+        drawn = rng.poisson(counts * rng.lognormal(0, 0.3, (height, 1)) * mixtures)
+        cells, own = np.divmod(np.repeat(np.arange(drawn.size), drawn.ravel()), programs)
+        hits = np.searchsorted(rates, own + rng.random(len(own))) % genes
+        places = cells.astype(np.int32), hits.astype(np.int32)
+        slices.append(sparse.csr_array((np.ones(len(own)), places), (height, genes)).log1p())
+    return slices
+
+
 def planted_train(shape, rank, noise, seed=0):
     rng, signal = np.random.default_rng(seed), np.ones((1, 1))
     for size, right in zip(shape, [rank] * (len(shape) - 1) + [1], strict=True):
@@ -196,6 +231,13 @@ def data_file(name):
     if not os.environ.get("POLYAD_DATA"):
         raise MissingDataError(f"{name} needs POLYAD_DATA, the folder of real data sets")
     return Path(os.environ["POLYAD_DATA"]) / name
+
+
+def goldenrod_window():
+    """The chromatograms from 13.3 to 14.7 minutes, and from 210 nm."""
+    data = np.load(data_file("hplc_dad_goldenrod.npz"))
+    window = data["X"][:, (data["time"] >= 13.3) & (data["time"] <= 14.7)]
+    return window[..., data["wavelength"] >= 210].astype(float)
 
 
 def measured(name):

@@ -2,6 +2,7 @@
 
 import functools
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from polyad.backend import Array, Backend
 from polyad.kernels.arrays import precision
+from polyad.kernels.isotonic import rising_prefixes
 from polyad.kernels.mttkrp import contract
 
 # NumPy, with methods in place of the functions that only wrap them.
@@ -25,6 +27,9 @@ vars(xp).update(
     min=lambda x, **options: x.min(**options),
     sum=lambda x, **options: x.sum(**options),
 )
+
+
+_WORTH_COMPILING = 3e5  # pairs of entries in an isotonic regression, which take some 3 ms
 
 
 @functools.lru_cache(maxsize=8)
@@ -116,6 +121,13 @@ def _sparse(name: str) -> Any:
     return lambda *given: getattr(import_module("polyad_backends.numpy_sparse"), name)(*given)
 
 
+def _isotonic(values: Array, weights: Array, nonnegative: bool) -> Any:
+    if values.size * values.shape[1] < _WORTH_COMPILING or not find_spec("numba"):
+        return rising_prefixes.__wrapped__(values, weights, nonnegative)  # type: ignore[attr-defined]
+    loop = import_module("polyad_backends.numpy_isotonic").rising_prefixes
+    return loop(np.ascontiguousarray(values), np.ascontiguousarray(weights), nonnegative)
+
+
 def _find_device(device: Any) -> str:
     if device is not None and str(device) != "cpu":
         raise ValueError(
@@ -133,6 +145,7 @@ BACKEND = Backend(
         "at_least": np.maximum,
         "by_entry": functools.partial(np.einsum, "bpqe,bqe->bpe"),
         "inner": _inner,
+        "isotonic": _isotonic,
         "lu": _solve_square,
         "mttkrp": _contract,
         "sign": np.sign,

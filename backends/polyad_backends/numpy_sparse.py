@@ -16,21 +16,12 @@ import numpy as np
 
 from polyad.backend import Array
 from polyad.system.extras import need
+from polyad_backends.numba_loops import compiled_loop
 from polyad_backends.switches import SharedContext
 
-_njit = functools.partial(
-    need("numba", "sparse").njit, nogil=True, fastmath={"contract", "reassoc"}
-)
 _WORTH_A_THREAD = 10**6  # multiplications
 
 Arrays = Sequence[Array]
-
-
-def _compile(function: Callable[..., Any]) -> Any:
-    try:
-        return _njit(function, cache=True)
-    except RuntimeError:  # Numba finds no folder that it can write its cache to
-        return _njit(function)
 
 
 @SharedContext
@@ -113,7 +104,7 @@ def _in_runs(run: Callable[[int, int], Array], cells: int, threads: int) -> list
         return [run(0, edges[1]), *others]
 
 
-@_compile
+@compiled_loop
 def _add_rows(sums: Array, index: Array, terms: Array) -> None:
     for member in range(len(terms)):
         for cell in range(len(index)):
@@ -121,7 +112,7 @@ def _add_rows(sums: Array, index: Array, terms: Array) -> None:
                 sums[member, index[cell], column] += terms[member, cell, column]
 
 
-@_compile
+@compiled_loop
 def _add_products(
     sums: Array, values: Array, index: Array, tables: Arrays, indices: Arrays, first: int, last: int
 ) -> None:
@@ -140,7 +131,7 @@ def _add_products(
                 own[entry, column] += term * terms[column] if len(tables) > 2 else term
 
 
-@_compile
+@compiled_loop
 def _middle_product(terms: Array, tables: Arrays, indices: Arrays, member: int, cell: int) -> None:
     for mode in range(1, len(tables) - 1):
         table, i = tables[mode], np.uint32(indices[mode][cell])
@@ -148,7 +139,7 @@ def _middle_product(terms: Array, tables: Arrays, indices: Arrays, member: int, 
             terms[column] = table[member, i, column] * (terms[column] if mode > 1 else 1)
 
 
-@_compile
+@compiled_loop
 def _add_outer_products(
     sums: Array, values: Array, index: Array, tables: Arrays, indices: Arrays, first: int, last: int
 ) -> None:
@@ -172,7 +163,7 @@ def _add_outer_products(
                     out[np.uint64(k * inner + column)] += term * row[column]
 
 
-@_compile
+@compiled_loop
 def _fill_values(values: Array, tables: Arrays, indices: Arrays, first: int, last: int) -> None:
     for member in range(len(values)):
         for cell in range(first, last):

@@ -18,8 +18,20 @@ Along: TypeAlias = Mapping[int, int]
 """For some axes of an array, the axis of a tensor that each runs along."""
 
 KERNELS = frozenset({"by_entry", "gram", "inner", "matmul", "mttkrp", "norm"})
-KERNELS |= {"at_least", "sign", "stretched", "eig", "eigh", "lu", "qr", "solve", "svd", "svdvals"}
-KERNELS |= {"scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
+KERNELS |= {
+    "at_least",
+    "sign",
+    "stretched",
+    "eig",
+    "eigh",
+    "isotonic",
+    "lu",
+    "qr",
+    "solve",
+    "svd",
+    "svdvals",
+}
+KERNELS |= {"isotonic", "scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
 HOST_CELLS = 2**17  # up to which launches cost a GPU more than the whole fit costs the host
 
 
@@ -93,9 +105,9 @@ class Backend:
         Replacements for the portable kernels in `polyad.kernels`, by name. The products are
         ``"by_entry"``, ``"gram"``, ``"inner"``, ``"matmul"``, ``"mttkrp"`` and ``"norm"``; the
         factorisations ``"eig"``, ``"eigh"``, ``"lu"``, ``"qr"``, ``"solve"``, ``"svd"`` and
-        ``"svdvals"``; the elementwise ones ``"at_least"``, ``"sign"`` and ``"stretched"``; and
-        those for sparse data ``"scatter"``, ``"sparse_mttkrp"``, ``"sparse_projection"`` and
-        ``"sparse_values"``.
+        ``"svdvals"``; the elementwise ones ``"at_least"``, ``"sign"`` and ``"stretched"``;
+        ``"isotonic"`` for unimodality; and those for sparse data ``"scatter"``,
+        ``"sparse_mttkrp"``, ``"sparse_projection"`` and ``"sparse_values"``.
     find_device
         Turns a device's name (None for the default) into the device, or says what is wrong.
     device_of

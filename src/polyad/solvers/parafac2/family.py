@@ -15,11 +15,12 @@ from polyad.engine.outcome import Race
 from polyad.engine.placing import placed
 from polyad.engine.problem import Entry, Method, Plan, Problem, StandIn, Starts
 from polyad.solvers.cp.family import CP
-from polyad.solvers.parafac2 import direct, rounds, search, starts
+from polyad.solvers.parafac2 import direct, gauss_newton, rounds, search, starts
 from polyad.solvers.parafac2.direct import slices_of
 
 TOL, MAX_ITER = 1e-6, 2000
 _SEARCH_TOL = 1e-5
+_LEAD_IN = 10  # iterations with positive scores, before Gauss–Newton
 _FREE_TOL, _FREE_ITERATIONS = 1e-4, 60  # of a fit with free profiles that only starts another
 _FEW_STARTS, _MANY_STARTS, _SHARED_WORK = 3, 8, 1e6
 _CELL_WORK, _POLAR_WORK = 4, 600  # in an iteration: for each cell, and each slice and rank squared
@@ -39,7 +40,11 @@ class PARAFAC2(CP):
     profiles: Combined = FREE
 
     def methods(self, problem: Problem, starts: int, tol: float, is_close: bool) -> list[Method]:
-        return [direct.METHOD if slices_of(problem).source is None else rounds.METHOD]
+        if slices_of(problem).source is not None:
+            return [rounds.METHOD]
+        if tol and not self.profiles.items and gauss_newton.suits(problem, self.rank):
+            return [gauss_newton.METHOD, direct.METHOD]
+        return [direct.METHOD]
 
     def random_starts(self, problem: Problem, count: int, rng: np.random.Generator) -> Blocks:
         return starts.random_starts(slices_of(problem), self.rank, count, rng)
@@ -77,16 +82,21 @@ class PARAFAC2(CP):
             return starts.singular_starts(data, self.rank, count, plan.rng), None
         kinds = []
         if problem.modes[0].may_flip or not self.profiles.nonnegative:
-            kinds.append(starts.upright(problem, self._with_free_profiles(stand_in, plan)))
+            free = self._with_free_profiles(stand_in, plan)[:3]
+            kinds.append(free if self.profiles.may_flip else starts.around(problem, free[2]))
         if count > len(kinds):
-            kinds.append(starts.pure_starts(data, self.rank, count - len(kinds), plan.rng))
+            kinds.append(starts.pure_starts(problem, self.rank, count - len(kinds), plan.rng))
         return side_by_side(kinds, 1), None
 
     def lead_in(self, problem: Problem, starts: Blocks, settings: Settings) -> Entry:
         if self.profiles.items:
             return problem, starts, settings
-        first = take_starts(starts, np.zeros(1, int)) if settings.rule.automatic else starts
-        return search.with_positive_scores(problem), first, settings
+        positive = search.with_positive_scores(problem)
+        if not settings.rule.automatic:
+            return positive, starts, settings
+        is_brief = gauss_newton.suits(problem, self.rank)
+        first = take_starts(starts, np.zeros(1, int))
+        return positive, first, settings.changed(_LEAD_IN) if is_brief else settings
 
     def repair(self, problem: Problem, starts: Blocks, raced: Race, settings: Settings) -> Race:
         return raced if self.profiles.items else search.continued(problem, starts, raced, settings)

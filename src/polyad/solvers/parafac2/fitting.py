@@ -70,11 +70,11 @@ def scores_of(
     products = read(starts.cross_products(data.complete, data.narrowed(shared[1])))
     scores = np.sqrt(np.einsum("skrr->srk", products))
     problem = problem._replace(data=_as_needed(data, family))
-    if has_signs and not precision(data.like).is_complex:
+    if has_signs and not hard.may_flip:
+        scores *= read(starts.upright_signs(problem, shared[1])).mT
+    elif has_signs and not precision(data.like).is_complex:
         scores *= correlations.agreeing_signs(products, read(row_gram(shared[0]))).mT
     start = starts.beside(scores, data), *shared
-    if has_signs and hard.items:
-        start = starts.upright(problem, direct.begin(problem, start).blocks)[0], *shared
     raced = race(problem, driver.prepared(problem, start), plan.settings)
     if not hard.items:
         raced = search.with_any_signs(problem, raced, plan.settings)

@@ -15,6 +15,7 @@ from polyad.data.slices import Slices
 from polyad.engine.batch import Blocks, side_by_side, take_starts
 from polyad.engine.driver import prepared
 from polyad.engine.loop import Run, Settings
+from polyad.engine.monitor import Status
 from polyad.engine.outcome import Race
 from polyad.engine.problem import Problem
 from polyad.engine.race import race
@@ -102,8 +103,10 @@ def _unsigned_starts(problem: Problem, count: int, rank: int) -> Blocks:
 
 def _only(raced: Race, row: int) -> Race:
     rows, run = np.array([row]), raced.run
-    own = Run(*(take_starts(each, rows) for each in run[:2]), tuple(t[:, rows] for t in run.trace))
-    return Race(own.state.blocks, raced.errors[rows], own, raced.rule)
+    own = Run(
+        None, take_starts(run.monitor, rows), tuple(t[:, rows] for t in run.trace), run.iterations
+    )
+    return Race(take_starts(raced.blocks, rows), raced.errors[rows], own, raced.rule)
 
 
 def _pooled(races: list[Race]) -> Race:
@@ -128,10 +131,14 @@ def with_any_signs(problem: Problem, single: Race, settings: Settings) -> Race:
     """One start, freed of positive scores, after rounds of flipping while they gain anything."""
     if not problem.modes[0].may_flip:
         return single
-    if with_positive_scores(problem) is not problem and np.any(read(single.blocks[0]) == 0):
+    is_held = with_positive_scores(problem) is not problem and np.any(read(single.blocks[0]) == 0)
+    is_cut = single.run.monitor.has(Status.RUNNING)[0] and single.run.iterations < settings.max_iter
+    if is_held or is_cut:
         single = race(problem, single.blocks, settings, single.diverging())
     for _ in range(_ROUNDS):
-        flipped, helps = _flipped(slices_of(problem), single.blocks, single.run.state.loss)
+        flipped, helps = _flipped(
+            slices_of(problem), single.blocks, beside(single.errors, slices_of(problem))
+        )
         if not (problem.modes[0].by_entry and read(helps)):
             break
         single = race(problem, flipped, settings)
@@ -139,7 +146,7 @@ def with_any_signs(problem: Problem, single: Race, settings: Settings) -> Race:
 
 
 @compiled
-def _flipped(data: Slices, blocks: Blocks, loss: Array) -> tuple[Blocks, Array]:
+def _flipped(data: Slices, blocks: Blocks, error: Array) -> tuple[Blocks, Array]:
     """Each slice with its best flip of one score, if any helps, and whether one does."""
     scores, *others = blocks
     xp, rank = namespace(scores), scores.shape[1]
@@ -149,7 +156,9 @@ def _flipped(data: Slices, blocks: Blocks, loss: Array) -> tuple[Blocks, Array]:
     misses = [polar @ target - group for polar, target, group in triples]
     losses = data.layout.in_order([xp.sum(xp.abs(miss) ** 2, axis=(2, 3)) for miss in misses])
     # A sign that only noise decides is positive.
-    price = _PRICE * loss / data.cells + precision(scores).eps * data.squared_norm / losses.shape[1]
+    price = data.squared_norm * (
+        _PRICE * real(error) / data.cells + precision(scores).eps / losses.shape[1]
+    )
     negatives = xp.sum(xp.astype(real(signs * scores) < 0, losses.dtype), axis=1)
     costs = losses + price * negatives
     best = xp.argmin(xp.concat([costs[:1, :] - price / 2, costs[1:, :]]), axis=0)

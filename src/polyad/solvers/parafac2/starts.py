@@ -1,7 +1,5 @@
 """Starts for PARAFAC2. Those for scores of mixed sign are in `correlations`."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from polyad.backend import Array, compiled, namespace, read
@@ -9,7 +7,7 @@ from polyad.data.slices import Slices
 from polyad.engine.batch import Blocks
 from polyad.engine.problem import Problem
 from polyad.kernels.arrays import at_least, conj, eye, gaussian, precision, real, send
-from polyad.kernels.factorisations import eigh, svd
+from polyad.kernels.factorisations import eigh
 from polyad.kernels.norm import row_norms, unit_rows
 from polyad.kernels.solve import row_gram, solve
 from polyad.solvers.parafac2 import direct, profiles
@@ -35,12 +33,13 @@ def singular_starts(data: Slices, rank: int, count: int, rng: np.random.Generato
     return _scaled(data.squared_norm, _positive_scores(data, rank, count, rng), columns)
 
 
-def pure_starts(data: Slices, rank: int, count: int, rng: np.random.Generator) -> Blocks:
+def pure_starts(problem: Problem, rank: int, count: int, rng: np.random.Generator) -> Blocks:
     """The columns are rows of the data that are far from each other's span.
 
     Where one component elutes alone, such a row is its spectrum. The first start takes the
     farthest each time (Araújo et al. 2001), and the others draw by squared distance.
     """
+    data = direct.slices_of(problem)
     rows = read(data.layout.stacked(list(data.values)))[0]
     rows = rows[rng.permutation(len(rows))[:_MOST_ROWS]]
     left, picks = np.repeat(rows[None, :, :rank], count, axis=0), []
@@ -52,45 +51,50 @@ def pure_starts(data: Slices, rank: int, count: int, rng: np.random.Generator) -
         left -= left @ along.conj().mT * along
     columns = unit_rows(rows[np.transpose(picks)])
     columns = unit_rows(columns + _JITTER**2 * rng.standard_normal(columns.shape))
-    return _around(data, beside(columns, data))
+    return around(problem, beside(columns, data) @ data.basis)
 
 
 @compiled
-def _around(data: Slices, columns: Array) -> Blocks:
-    """Positive scores, and H, that suit each slice's least-squares profiles."""
-    xp, products = namespace(columns), cross_products(data, columns)
+def around(problem: Problem, columns: Array) -> Blocks:
+    """Scores and H that suit the least-squares profiles, once those are the right way up."""
+    data, xp = direct.slices_of(problem), namespace(columns)
+    products, signs = cross_products(data, data.narrowed(columns)), upright_signs(problem, columns)
     sizes = xp.sqrt(real(xp.linalg.diagonal(products)))
-    values, vectors = eigh(xp.sum(products, axis=1) / (sizes.mT @ sizes + precision(sizes).tiny))
+    if not problem.modes[0].may_flip:
+        is_turned = xp.sum(signs * sizes, axis=1)[..., None] < 0
+        turns = 1 - 2 * xp.astype(is_turned & problem.modes[2].may_flip, sizes.dtype)
+        columns, products = turns * columns, products * (turns * turns.mT)[:, None, ...]
+        signs = xp.ones_like(signs)
+    common = xp.sum(products * signs[..., None] * signs[..., None, :], axis=1)
+    values, vectors = eigh(common / (sizes.mT @ sizes + precision(sizes).tiny))
     shared = conj(vectors) * xp.sqrt(at_least(values, _LEAST_SPREAD))[:, None, :]
-    return xp.astype(sizes.mT, columns.dtype), shared, columns @ data.basis
+    return xp.astype((signs * sizes).mT, columns.dtype), shared, columns
+
+
+@compiled
+def upright_signs(problem: Problem, columns: Array) -> Array:
+    """``(starts, slices, rank)``: those that take least-squares profiles nearest to constraints."""
+    data, xp = direct.slices_of(problem), namespace(columns)
+    own = _least_squares(data.complete or data, data.narrowed(columns))
+
+    def distances(groups: profiles.Groups) -> Array:
+        nearest = profiles.first_copies(problem, direct.on_profiles(problem), groups).values[-1]
+        gaps = [row_norms(a - b)[..., 0] for a, b in zip(groups, nearest, strict=True)]
+        return data.layout.in_order(gaps)
+
+    is_turned = distances(tuple(-group for group in own)) < distances(own)
+    return 1 - 2 * xp.astype(is_turned, precision(columns).real)
 
 
 @compiled
 def cross_products(data: Slices, columns: Array) -> Array:
     """``(starts, slices, rank, rank)``: those of the least-squares profiles for these columns."""
-    inverse = solve(row_gram(columns), conj(columns)).mT[:, None, ...]
-    return data.layout.in_order([row_gram((group @ inverse).mT) for group in data.values])
+    return data.layout.in_order(list(map(row_gram, _least_squares(data, columns))))
 
 
-@compiled
-def upright(problem: Problem, blocks: Blocks) -> Blocks:
-    """A fit's factors, with the signs of slices and components that suit the constraints."""
-    data, (scores, shared, columns) = direct.slices_of(problem), blocks[:3]
-    xp, constraints = namespace(scores), direct.on_profiles(problem)
-    own = profiles.seen(problem, blocks, direct.projections(data, blocks, data.filled(blocks[4])))
-
-    def distances(groups: Sequence[Array]) -> Array:
-        *_, nearest = profiles.first_copies(problem, constraints, tuple(groups)).values
-        gaps = [row_norms(a - b)[..., 0] for a, b in zip(groups, nearest, strict=True)]
-        return data.layout.in_order(gaps)
-
-    u, _, vh = svd((distances([-group for group in own]) - distances(own)) * xp.abs(scores).mT)
-    by_slice, by_component = u[..., :1].mT < 0, vh[:, :1, :].mT < 0
-    return (
-        xp.where(by_slice ^ by_component, -scores, scores),
-        xp.where(by_component, -shared, shared),
-        columns,
-    )
+def _least_squares(data: Slices, columns: Array) -> profiles.Groups:
+    inverse = solve(row_gram(columns), conj(columns))[:, None, ...]
+    return tuple(inverse @ group.mT for group in data.values)
 
 
 @compiled
