@@ -24,6 +24,7 @@ _LEAD_IN = 10  # iterations with positive scores, before Gauss–Newton
 _FREE_TOL, _FREE_ITERATIONS = 1e-4, 60  # of a fit with free profiles that only starts another
 _FEW_STARTS, _MANY_STARTS, _SHARED_WORK = 3, 8, 1e6
 _CELL_WORK, _POLAR_WORK = 4, 600  # in an iteration: for each cell, and each slice and rank squared
+_HIGH_RANK = 12  # beyond which a fit is a summary with many optima about as good, and starts are dear
 _PULL_WORK = 60  # for each entry of a constrained profile
 
 
@@ -74,7 +75,8 @@ class PARAFAC2(CP):
         if self.profiles.items:
             work += sum(_PULL_WORK * g[1] * g[2] * self.rank for g in groups)
         affordable = max(_FEW_STARTS, min(_MANY_STARTS, int(_SHARED_WORK / work)))
-        return 1 if self.rank == 1 and not self.profiles.items else affordable
+        is_alone = self.rank > _HIGH_RANK or (self.rank == 1 and not self.profiles.items)
+        return 1 if is_alone else affordable
 
     def first_starts(self, stand_in: StandIn, plan: Plan, count: int) -> Starts:
         problem, data = stand_in.problem, slices_of(stand_in.problem)

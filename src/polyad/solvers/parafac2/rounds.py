@@ -47,13 +47,14 @@ def first_basis(stack: Data, count: int, rng: np.random.Generator) -> Array:
     """``(1, count, columns)``: roughly, the leading singular vectors."""
     basis = _orthonormal(gaussian(rng, (1, count, stack.shape[1]), stack.like))
     for _ in range(_POWERS * (count < stack.shape[1])):
-        basis = _orthonormal(_times(stack, _times(stack, basis, 0), 1))
+        basis = _orthonormal(_gradient(stack, narrow(stack, basis).values.mT))
     return basis
 
 
+@compiled
 def narrow(stack: Data, basis: Array) -> Dense:
     """The stack with its columns projected on `basis`."""
-    return Dense.of(stack, _times(stack, basis, 0).mT)
+    return Dense.of(stack, stack.projection([None, basis]))
 
 
 @compiled
@@ -87,7 +88,7 @@ def _refreshed(problem: Problem, state: State) -> State:
     xp, columns, rank = namespace(earlier), inner.blocks[2], earlier.shape[1]
     if old.basis.shape[1] == stack.shape[1]:
         return state
-    gradient = _times(stack, flat_model(problem._replace(data=old), inner.blocks), 1)
+    gradient = _gradient(stack, flat_model(problem._replace(data=old), inner.blocks))
     kept = _orthonormal(old.narrowed(xp.concat([columns, earlier], axis=1)))
     spanned = [kept @ old.basis, gradient, columns][: old.basis.shape[1] // rank - 1]
     new = _orthonormal(xp.concat(spanned, axis=1))[:, 2 * rank :, :]
@@ -121,9 +122,9 @@ def _iterated(problem: Problem, state: State) -> tuple[direct.State, Array]:
 
 
 @compiled
-def _times(stack: Data, rows: Array, mode: int) -> Array:
-    """The MTTKRP of one mode of the stack, with `rows` in the other."""
-    return next(stack.mttkrps(lambda _: rows, [mode]))
+def _gradient(stack: Data, rows: Array) -> Array:
+    """What the stack's `rows` ask of its columns."""
+    return next(stack.mttkrps(lambda _: rows, [1]))
 
 
 def _orthonormal(rows: Array) -> Array:

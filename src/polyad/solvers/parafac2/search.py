@@ -26,7 +26,7 @@ from polyad.solvers.parafac2.starts import beside, cross_products
 
 _ROUNDS = 10  # of flips; each fixes one score of every slice
 _PRICE = 9  # times the noise's variance that a negative sign must gain: three deviations
-_TRIES, _FEW_TRIES, _UNSIGNED_WORK = 12, 6, 4e9  # for each start, and at least; and their limit
+_TRIES, _FEW_TRIES, _UNSIGNED_WORK = 12, 6, 1e9  # for each start, and at least; and their limit
 _TAIL = 4  # standard deviations of a χ² law that are put down to chance
 _SAME_EXCESS, _SAME_TOL = 0.02, 30  # errors that differ by these shares of the excess, or of `tol`
 
