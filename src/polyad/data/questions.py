@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self, TypeVar
 
+import numpy as np
+
 from polyad.backend import Array, branch, namespace
 from polyad.data.equations import Equations
 from polyad.kernels.arrays import conj, precision, product, real
@@ -196,6 +198,10 @@ class Data:
     def densest(self) -> "Data":
         """The same data in one array, if it is held so densely that passes would be quicker."""
         return self
+
+    def taking(self, mode: int, entries: np.ndarray) -> "Data":
+        """One sparse tensor with only some distinct entries of a mode, in the order given."""
+        raise NotImplementedError
 
     def noting_repeats(self) -> Self:
         """The same data, with any shortcut for cells that all entries of a mode lack."""

@@ -13,7 +13,7 @@ from polyad.data.equations import Equations
 from polyad.data.questions import Data, Rows
 from polyad.data.weighted import Weighted
 from polyad.kernels import sparse
-from polyad.kernels.arrays import at_least, conj, real
+from polyad.kernels.arrays import at_least, conj, real, send
 from polyad.kernels.factorisations import eigh
 from polyad.kernels.norm import squared_norm
 from polyad.kernels.pairs import Pairs
@@ -123,6 +123,16 @@ class Sparse(Complete):
 
     def slice_sums(self, values: Array, mode: int) -> Array:
         return _summed(values, self.indices[mode], self.shape[mode])[..., 0]
+
+    def taking(self, mode: int, entries: np.ndarray) -> Data:
+        *indices, values = hosted((*self.values.indices, self.like))
+        places, shape = np.full(self.shape[mode], -1, np.int32), list(self.shape)
+        places[entries], shape[mode] = np.arange(len(entries)), len(entries)
+        indices[mode] = places[indices[mode]]
+        if not (kept := indices[mode][0] >= 0).any():  # a stored zero, since none may be empty
+            indices[mode][:], values, kept[0] = 0, 0 * values, True
+        *indices, values = (send(each[:, kept], self.like) for each in (*indices, values))
+        return Sparse(Cells(values, tuple(indices), tuple(shape)), self.axes, squared_norm(values))
 
     def most_captured(self, mode: int, rank: int) -> float:
         from scipy.sparse import csr_array

@@ -9,7 +9,7 @@ from polyad.data import Dense
 from polyad.diagnostics.misfit import Misfit
 from polyad.inputs.labels import Labels, by_entry
 from polyad.inputs.losses import as_loss
-from polyad.inputs.slices import split_rows
+from polyad.inputs.slices import slice_sums, split_rows
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
 from polyad.models.given import Fitted, as_model, in_numpy, opened_for
@@ -132,8 +132,7 @@ def slabs(model: Model, tensor: Tensor, mode: Mode) -> Slabs:
     if misfit.likelihood and misfit.likelihood.has_absent_zeros:  # which add next to nothing
         cells = np.maximum(read(tensor.data.slice_sums(1 + 0 * tensor.data.like, axis))[0], 1)
     if is_stacked and mode == 0:
-        firsts = np.cumsum((0, *model.heights[:-1]))
-        squares, cells = (np.add.reduceat(by_row, firsts) for by_row in (squares, cells))
+        squares, cells = (slice_sums(by_row, model.heights) for by_row in (squares, cells))
     rounding = precision(tensor.data.squared_norm).eps ** 1.2 * misfit.null_squares() * units
     return Slabs(np.where(cells > 0, squares, np.nan), cells, mode, labels, rounding)
 

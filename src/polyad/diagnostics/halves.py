@@ -1,12 +1,13 @@
 """Whether two halves of the samples give the same components (Harshman and Lundy 1994)."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from polyad.api.parafac2 import fit_parafac2
 from polyad.backend import ArrayLike
 from polyad.constraints.combined import Combined
 from polyad.data import Data
@@ -14,6 +15,7 @@ from polyad.diagnostics import replicates
 from polyad.diagnostics.matching import Components, align, fixing_order
 from polyad.diagnostics.misfit import Misfit
 from polyad.engine.problem import Plan
+from polyad.inputs.slices import OpenedSlices
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import product
 from polyad.models.cp import CP
@@ -45,7 +47,7 @@ class SplitHalf:
 
     scores: np.ndarray
     components: np.ndarray
-    models: list[tuple[CP, CP]]
+    models: list[tuple[Any, Any]]
 
     @property
     def score(self) -> float:
@@ -53,28 +55,65 @@ class SplitHalf:
         return float(self.scores.mean())
 
 
-def split_half(x: ArrayLike, rank: int, mode: Mode = 0, *, splits: int = 1, **cp: Any) -> SplitHalf:
-    """Fit CP to two halves of the samples in `mode`, and compare the results.
+def split_half(
+    x: ArrayLike, rank: int, mode: Mode = 0, *, splits: int = 1, model: str = "cp", **cp: Any
+) -> SplitHalf:
+    """Fit two halves of the samples in `mode`, and compare the results.
 
-    The first split is into even and odd samples, and any further `splits` are random. Other
-    options are those of `polyad.cp`. Of a model given as `init`, only fixed factors are used.
+    The first split is into even and odd samples, and any further `splits` are random. `model` is
+    ``"cp"``, or ``"parafac2"``, whose halves are compared on their columns. Other options are those
+    of that function. Of a model given as `init`, only fixed factors are used.
     """
     rank, splits = checks.whole_number(rank, "rank"), checks.whole_number(splits, "splits")
+
+    def orders(size: int, plan: Plan) -> np.ndarray:
+        return np.array([np.arange(size), *(plan.rng.permutation(size) for _ in range(splits - 1))])
+
+    if replicates.is_parafac2(model, mode):
+        with replicates.slices_and_plan(x, cp) as (given, plan):
+            halves = dealt_slices(given, orders(len(given.heights), plan))
+            return compare_slices(rank, plan, halves)
     with replicates.opened_and_planned(x, cp, "split_half") as (tensor, plan):
         size = tensor.data.shape[mode := tensor.mode(mode)]
-        orders = [np.arange(size), *(plan.rng.permutation(size) for _ in range(splits - 1))]
-        return compare_halves(tensor, rank, plan, mode, dealt(tensor, mode, np.array(orders)))
+        return compare_halves(tensor, rank, plan, mode, dealt(tensor, mode, orders(size, plan)))
 
 
 def dealt(tensor: Tensor, mode: int, orders: np.ndarray) -> Iterator[Copies]:
     """All the first halves and then the second, where each of `orders` deals samples by turns."""
-    if (size := orders.shape[1]) < 4:
-        raise ValueError(f"Mode {mode} has {size} samples, and two halves need at least 4.")
-    sides = [orders[:, ::2], orders[:, 1::2]]
-    for picks in sides if size % 2 else [np.concat(sides)]:
+    sides = _sides(orders, mode)
+    for picks in sides if orders.shape[1] % 2 else [np.concat(sides)]:
         for group in replicates.groups(len(picks), tensor):
             data = replicates.of_samples(tensor.in_memory("Resampling"), mode, picks[group])
             yield picks[group], data
+
+
+def dealt_slices(given: OpenedSlices, orders: np.ndarray) -> Iterator[OpenedSlices]:
+    """The same for the slices of PARAFAC2."""
+    for picks in (picks for side in _sides(orders, 0) for picks in side):
+        rows = given.rows_of(picks)
+        labels = given.labels and given.labels.taken(0, picks).taken(1, rows)
+        yield OpenedSlices(
+            _taking(given.tensor, 0, rows), tuple(given.heights[k] for k in picks), labels
+        )
+
+
+def _sides(orders: np.ndarray, mode: int) -> list[np.ndarray]:
+    if (size := orders.shape[1]) < 4:
+        raise ValueError(f"Mode {mode} has {size} samples, and two halves need at least 4.")
+    return [orders[:, ::2], orders[:, 1::2]]
+
+
+def compare_slices(rank: int, plan: Plan, halves: Iterable[OpenedSlices]) -> SplitHalf:
+    """`split_half`, of slices that have been dealt."""
+    plan = plan._replace(modes=(plan.modes[0].keeping(lambda c: c.by_entry), *plan.modes[1:]))
+    models = [fit_parafac2(half, rank, plan)[0] for half in halves]
+    pairs = []
+    for first, second in zip(models, models[len(models) // 2 :], strict=False):
+        ours, theirs, _ = Components.given(first).paired(Components.given(second), [2])
+        pairs.append(
+            (first, second if fixing_order(second) else second._reordered(theirs[np.argsort(ours)]))
+        )
+    return _scored(pairs, [2])
 
 
 def compare_halves(
@@ -90,8 +129,12 @@ def compare_halves(
     splits, others = len(halves) // 2, [m for m in range(len(plan.modes)) if m != mode]
     unaligned = zip(halves[:splits], halves[splits:], strict=True)
     pairs = [(a, b if fixing_order(b) else align(b, a, skip_modes=mode)) for a, b in unaligned]
-    reference, matches = Components.of(halves[0]), []
-    for first, second in (map(Components.of, pair) for pair in pairs):
+    return _scored(pairs, others)
+
+
+def _scored(pairs: list[tuple[Any, Any]], others: list[int]) -> SplitHalf:
+    reference, matches = Components.given(pairs[0][0]), []
+    for first, second in (map(Components.given, pair) for pair in pairs):
         ours, theirs, _ = first.paired(second, others)
         own = np.abs(product(first.cosines(second, others)))[ours, theirs]
         matches.append(np.minimum(own[reference.paired(first, others)[1]], 1))
@@ -116,19 +159,19 @@ class Predictions:
     flatters a model where noise is correlated along this mode, so the worst mode counts.
     """
 
-    def __init__(self, tensor: Tensor, plan: Plan, mode: int, samples: np.ndarray) -> None:
+    def __init__(self, tensor: Tensor, plan: Plan, mode: int, halves: list[np.ndarray]) -> None:
         shape, self.trials = tensor.data.shape, []
         self.plan, self.mode = replicates.for_other_samples(plan, tensor, mode), mode
-        step = 2 * math.ceil(math.prod(shape) / (2 * _PREDICTED_CELLS))
+        step = math.ceil(math.prod(shape) / (2 * _PREDICTED_CELLS))
         for half in 0, 1:
-            own = _taking(tensor, mode, samples[1 - half :: step])
+            own = _taking(tensor, mode, halves[1 - half][::step])
             for cut in (m for m, size in enumerate(shape) if m != mode and size > 1):
                 entries = (np.arange(k, shape[cut], 2) for k in (half, 1 - half))
                 seen, unseen = (_taking(own, cut, each) for each in entries)
                 null = Misfit.of_nothing(unseen, plan.loss).null_squares()
                 self.trials.append(_Trial(half, cut, seen, unseen, null))
 
-    def error(self, halves: tuple[CP, CP]) -> float:
+    def error(self, halves: Sequence[CP]) -> float:
         """The relative error on those cells, given the models of the even and the odd samples."""
         sums = np.zeros((len(self.plan.modes), 2))
         for trial in self.trials:

@@ -11,6 +11,7 @@ from polyad.inputs.labels import matched_factors
 from polyad.kernels.arrays import product
 from polyad.models.cp import CP
 from polyad.models.given import as_components, as_cp, in_numpy
+from polyad.models.model import Model
 from polyad.solvers.cp.components import normalised
 from polyad.system.checks import mode_indexes
 
@@ -121,7 +122,7 @@ def matched(model: CP, reference: CP, skip_modes: Any) -> tuple[np.ndarray, dict
     return places, {mode: units[mode] * phases(cosines[mode]) for mode in modes}
 
 
-def fixing_order(model: CP) -> list[object]:
+def fixing_order(model: Model) -> list[object]:
     """The model's constraints that depend on the order of its components."""
     return [item for mode in model.constraints or () for item in mode if not item.may_reorder]
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyad.api.cp import fit_cp, planned_cp
+from polyad.api.parafac2 import planned_slices
 from polyad.backend import Array, ArrayLike, compiled, namespace
 from polyad.data import Data
 from polyad.data.dense import weighted
@@ -17,9 +18,11 @@ from polyad.inputs.labels import matched_factors
 from polyad.inputs.models import parts
 from polyad.inputs.opening import opened
 from polyad.inputs.options import Options
+from polyad.inputs.slices import OpenedSlices
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import send
 from polyad.models.cp import CP
+from polyad.system.checks import Mode, one_of
 
 _CELLS = 2**23  # in the copies that are held at one time
 _ALONE = 2**17  # cells, from which a cold fit is quicker alone, on a compression of its own
@@ -33,6 +36,25 @@ def opened_and_planned(
     given, x = Options.passed_on(asked), without_gradient(x)
     with opened(x, given, dense_for=dense_for) as tensor, planned_cp(tensor, given) as plan:
         yield tensor, plan
+
+
+def is_parafac2(model: object, mode: Mode = 0) -> bool:
+    """Which model an analysis is asked for."""
+    if one_of(model, "model", ("cp", "parafac2")) == "cp":
+        return False
+    if mode != 0:
+        raise ValueError("The samples of a PARAFAC2 model are its slices, so mode must be 0.")
+    return True
+
+
+@contextmanager
+def slices_and_plan(
+    slices: ArrayLike, asked: Mapping[str, object]
+) -> Iterator[tuple[OpenedSlices, Plan]]:
+    """The same for `parafac2`. A starting model has seen all the data, and is not used."""
+    options = Options.passed_on(asked, "absent", "fixed", "loss", "regularize")
+    with planned_slices(slices, options) as (given, plan):
+        yield given, plan if isinstance(plan.init, str) else plan._replace(init="auto")
 
 
 def groups(count: int, tensor: Tensor, is_warm: bool = False) -> Iterator[slice]:
@@ -55,7 +77,9 @@ def refit(data: Data, tensor: Tensor, rank: int, plan: Plan) -> list[CP]:
 
 
 def of_samples(data: Data, mode: int, picks: np.ndarray) -> Data:
-    """Copies of dense data that hold the slices ``picks (copies, samples)``."""
+    """Copies that hold the slices ``picks (copies, samples)``. Sparse data has only one."""
+    if not data.in_one_array:
+        return data.taking(mode, picks[0])
     return _picked(data, mode, send(picks, data.squared_norm)).noting_repeats()
 
 

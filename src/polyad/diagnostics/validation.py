@@ -1,11 +1,14 @@
 """How well a rank predicts cells that it has not seen (Bro et al. 2008)."""
 
+import functools
 import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from polyad.api.cp import fit_cp
+from polyad.api.parafac2 import fit_parafac2
 from polyad.backend import Array, ArrayLike, compiled, namespace
 from polyad.data import Data
 from polyad.data.dense import weighted
@@ -14,12 +17,17 @@ from polyad.diagnostics.misfit import Misfit
 from polyad.diagnostics.noise import Noise
 from polyad.engine.problem import Plan
 from polyad.inputs.layout import laid_out
+from polyad.inputs.slices import OpenedSlices
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import send
 from polyad.models.info import ConvergenceWarning
+from polyad.models.model import Model
 from polyad.system import checks
 from polyad.system.checks import Mode
 from polyad.system.warn import warn
+
+Found = tuple[float, str | None]
+"""A held-out error, and what went wrong in any fold."""
 
 TOL = 1e-5  # folds differ by far more than this leaves
 _CORRELATED = 2.0  # the eigenvalue of residuals along a mode, from which its fibres are kept whole
@@ -27,9 +35,15 @@ _LEAST_FIBRES = 10  # in each slice, so that no fold takes them all
 
 
 def cross_validate(
-    x: ArrayLike, rank: int, *, folds: int = 5, fibres: Mode | bool | None = None, **cp: Any
+    x: ArrayLike,
+    rank: int,
+    *,
+    folds: int = 5,
+    fibres: Mode | bool | None = None,
+    model: str = "cp",
+    **cp: Any,
 ) -> float:
-    """The relative error of CP on cells that it was not fitted to.
+    """The relative error of a model on cells that it was not fitted to.
 
     The observed cells are dealt at random into `folds`, and each fold is predicted from the rest.
     Under a loss it is the root of their deviance over the null deviance.
@@ -39,8 +53,10 @@ def cross_validate(
     fibres
         A mode whose fibres are held out whole, since a cell's neighbours along it share its noise;
         or False for single cells. By default it is any along which the residuals are correlated.
+    model
+        ``"cp"`` or ``"parafac2"``. The latter holds out single cells, unless `fibres` is mode 1.
     **cp
-        Options of `polyad.cp`, with a default of ``tol=1e-5``. Of a model given as `init`, only
+        Options of that function, with a default of ``tol=1e-5``. Of a model given as `init`, only
         fixed factors are used, since it has seen the cells that are held out.
 
     Warns
@@ -49,6 +65,14 @@ def cross_validate(
         If a fold stops at `max_iter`, or its components diverge.
     """
     rank, folds = checks.whole_number(rank, "rank"), checks.whole_number(folds, "folds", 2)
+    validated = _of_slices if replicates.is_parafac2(model) else _of_tensor
+    error, problem = validated(x, rank, folds, fibres, cp)
+    if problem:
+        warn(f"The held-out error is doubtful. {problem}", ConvergenceWarning)
+    return error
+
+
+def _of_tensor(x: ArrayLike, rank: int, folds: int, fibres: Any, cp: dict[str, Any]) -> Found:
     with replicates.opened_and_planned(x, cp, "cross_validate") as (tensor, plan):
         plan = replicates.blind(plan, tensor)
         plan = plan if cp.get("tol") is not None else loosened(plan)
@@ -62,10 +86,17 @@ def cross_validate(
                 raise ValueError(
                     "fibres needs three or more modes: a matrix would lose whole rows."
                 )
-        error, problem = held_out_error(tensor, rank, plan, folds, along)
-    if problem:
-        warn(f"The held-out error is doubtful. {problem}", ConvergenceWarning)
-    return error
+        return held_out_error(tensor, rank, plan, folds, along)
+
+
+def _of_slices(x: ArrayLike, rank: int, folds: int, fibres: Any, asked: dict[str, Any]) -> Found:
+    with replicates.slices_and_plan(x, asked) as (given, plan):
+        by_fibre = not (fibres is None or fibres is False)
+        names = given.labels.names if given.labels else ()
+        if by_fibre and checks.mode_index(fibres, 3, "fibres", names) != 1:
+            raise ValueError("The fibres that PARAFAC2 can predict are those of mode 1, the rows.")
+        plan = plan if asked.get("tol") is not None else loosened(plan)
+        return held_out_of_slices(given, rank, plan, folds, by_fibre)
 
 
 def loosened(plan: Plan) -> Plan:
@@ -81,18 +112,47 @@ def correlated_mode(noise: Noise, tensor: Tensor) -> int | None:
     return mode if has_enough and noise.correlations[mode] > _CORRELATED else None
 
 
-def held_out_error(
-    tensor: Tensor, rank: int, plan: Plan, folds: int, along: int | None
-) -> tuple[float, str | None]:
-    """`cross_validate` on checked input, and what went wrong in any fold."""
-    data, missed, problem = tensor.in_memory("Cross-validation"), 0.0, None
-    sizes = [1 if mode == along else size for mode, size in enumerate(data.shape)]
+def held_out_error(tensor: Tensor, rank: int, plan: Plan, folds: int, along: int | None) -> Found:
+    """`cross_validate` on checked input."""
+    sizes = [1 if mode == along else size for mode, size in enumerate(tensor.data.shape)]
     dealt = plan.rng.integers(folds, size=sizes, dtype=np.int32)
+    refit = functools.partial(replicates.refit, tensor=tensor, rank=rank, plan=plan)
+    return _error_of_folds(tensor, plan, dealt, refit, replicates.groups(folds, tensor))
+
+
+def held_out_of_slices(
+    given: OpenedSlices, rank: int, plan: Plan, folds: int, by_fibre: bool
+) -> Found:
+    """The same for PARAFAC2. The folds share each row evenly, since it has scores of its own."""
+    (rows, columns), count = given.tensor.data.shape, len(given.heights)
+    turns = np.arange((count if by_fibre else rows) * columns).reshape(-1, columns) % folds
+    dealt = plan.rng.permuted(turns, axis=1)
+    dealt = np.repeat(dealt, given.heights, axis=0) if by_fibre else dealt
+
+    def refit(data: Data) -> list[Model]:
+        return [
+            fit_parafac2(given._replace(tensor=given.tensor._replace(data=data)), rank, plan)[0]
+        ]
+
+    return _error_of_folds(
+        given.tensor, plan, dealt, refit, map(slice, range(folds), range(1, folds + 1))
+    )
+
+
+def _error_of_folds(
+    tensor: Tensor,
+    plan: Plan,
+    dealt: np.ndarray,
+    refit: Callable[[Data], Sequence[Model]],
+    groups: Iterable[slice],
+) -> Found:
+    """`dealt` gives each cell's fold, and `groups` the folds that `refit` takes together."""
+    data, missed, problem = tensor.in_memory("Cross-validation"), 0.0, None
     dealt = np.asarray(laid_out(dealt, data.axes))
     numbers = np.unique(dealt)[(..., *[None] * (dealt.ndim - 1))]
-    for group in replicates.groups(len(numbers), tensor):
+    for group in (group for group in groups if group.start < len(numbers)):
         held = send(dealt == numbers[group], data.squared_norm)
-        models = replicates.refit(_within(data, ~held).noting_repeats(), tensor, rank, plan)
+        models = refit(_within(data, ~held).noting_repeats())
         assert models[0].info is not None
         problem = problem or models[0].info.problem(plan.modes, plan.settings.rule.tol > 0)
         for k, model in enumerate(models):

@@ -39,13 +39,17 @@ class OpenedSlices(NamedTuple):
     heights: tuple[int, ...]
     labels: Labels | None
 
+    def rows_of(self, slices: np.ndarray) -> np.ndarray:
+        """The rows of the stack that belong to some slices."""
+        edges = np.cumsum((0, *self.heights))
+        return np.concat([np.arange(edges[k], edges[k + 1]) for k in slices])
+
     def layout(self, rank: int, may_pad: bool, keeps_gaps: bool) -> Layout:
         """Groups for this rank, without the rows that have no observed cell.
 
         If it `keeps_gaps`, such rows stay wherever they lie between observed ones.
         """
-        used, firsts = self.tensor.slice_cells(0) > 0, np.cumsum((0, *self.heights[:-1]))
-        counts = np.add.reduceat(used, firsts)
+        counts = slice_sums(used := self.tensor.slice_cells(0) > 0, self.heights)
         if (empty := np.flatnonzero(counts == 0)[:LISTED]).size:
             which = self.labels.describe(0, empty) if self.labels else empty.tolist()
             warn(f"No cell is observed in the slices {which}, so their scores are zero.")
@@ -101,15 +105,10 @@ def stacked_like(
         raise ValueError(f"{name} must hold a matrix for each slice, of that slice's shape.")
     order = np.concat(rows)
     if not np.all(np.diff(order) > 0):
-        stack = stack._replace(values=rows_of(stack.values, order))
+        own = stack.values
+        own = own[order] if is_sparse(own) else namespace(own).take(own, send(order, own), axis=0)
+        stack = stack._replace(values=own)
     return stack._replace(heights=heights, labels=labels or stack.labels)
-
-
-def rows_of(values: Array, rows: np.ndarray) -> Array:
-    """Some rows of a stack's values."""
-    if is_sparse(values):
-        return values[rows]
-    return namespace(values).take(values, send(rows, values), axis=0)
 
 
 def _places(own: Any, wanted: Any, name: str) -> Any:
@@ -213,6 +212,11 @@ def joined(matrices: Sequence[Array]) -> Array:
     if backend.compiler:
         return send(np.concat(list(map(read, matrices))), matrices[0])
     return backend.xp.concat(list(matrices))
+
+
+def slice_sums(stack: np.ndarray, heights: tuple[int, ...]) -> np.ndarray:
+    """The sum of each slice's rows."""
+    return np.add.reduceat(stack, np.cumsum((0, *heights[:-1])))
 
 
 def split_rows(stack: Array, heights: tuple[int, ...]) -> tuple[Array, ...]:

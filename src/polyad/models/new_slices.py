@@ -7,7 +7,7 @@ from polyad.constraints.combined import FREE
 from polyad.inputs.labels import Labels
 from polyad.inputs.models import beside
 from polyad.inputs.options import Options
-from polyad.inputs.slices import opened_slices
+from polyad.inputs.slices import opened_slices, slice_sums
 from polyad.kernels.arrays import send
 from polyad.models.info import Info, warn_unless_converged
 from polyad.models.model import Model
@@ -37,7 +37,7 @@ def slice_scores(
         has_signs = bool(np.any(read(model[1][0]).real < 0))
         scores, squares, outcome = fitting.scores_of(given, plan, shared, error, has_signs)
         warn_unless_converged(Info.of(outcome, ()), plan)
-        sums = np.add.reduceat(read(squares), np.cumsum((0, *given.heights[:-1])), axis=1)
+        sums = slice_sums(read(squares)[0], given.heights)[None]
         found = scores.mT, send(np.sqrt(sums * tensor.weight_scale()), squares)
         scores, norms = (tensor.scaling.unbatched(tensor.scaling.restored(a)) for a in found)
         return scores, norms, given.labels

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, ArrayLike, compiled, namespace, read
+from polyad.backend import Array, ArrayLike, compiled, map_arrays, namespace, read
 from polyad.data import Data
 from polyad.inputs.arrays import together
 from polyad.inputs.labels import Labels, by_entry
 from polyad.inputs.models import beside
-from polyad.inputs.slices import joined, slice_labels, split_rows
+from polyad.inputs.slices import joined, slice_labels, slice_sums, split_rows
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import send
 from polyad.models.cp import CP
@@ -60,7 +60,10 @@ class PARAFAC2(Model):
             raise ValueError("A PARAFAC2 model needs three factors, and a projection per slice.")
         if any(tuple(each.shape[1:]) != tuple(factors[1].shape[:1]) for each in arrays[3:]):
             raise ValueError("Each projection needs a column for each row of the second factor.")
-        if held and tuple(stack.shape) != (sum(p.shape[0] for p in arrays[3:]), weights.shape[0]):
+        if stack is not None and tuple(stack.shape) != (
+            sum(p.shape[0] for p in arrays[3:]),
+            weights.shape[0],
+        ):
             raise ValueError("stacked_profiles needs a row for each row of the projections.")
         return dict(
             zip(self._parts, (weights, tuple(arrays[:3]), tuple(arrays[3:]), stack), strict=True)
@@ -155,11 +158,20 @@ class PARAFAC2(Model):
             rows = profiles * namespace(scores).take(scores, send(owners, scores), axis=0)
         return CP._of(weights=self.weights, factors=(rows, columns))
 
+    def _reordered(self, order: np.ndarray) -> "PARAFAC2":
+        """The same model with its components in another order."""
+        xp, places = namespace(self.weights), send(order, self.weights)
+        names = "weights", "factors", "stacked_profiles"
+        parts = tuple(getattr(self, name) for name in names)
+        with self._precision():
+            parts = map_arrays(lambda a: xp.take(a, places, axis=a.ndim - 1), parts)
+        return self._with(**dict(zip(names, parts, strict=True)))
+
     def _other_tables(self) -> dict[str, Any]:
         return {"areas": self._axis_labels().frame(0, read(self._areas()))}
 
     def _areas(self) -> Array:
-        sums = np.add.reduceat(read(self.loadings()[1]), np.cumsum((0, *self.heights[:-1])))
+        sums = slice_sums(read(self.loadings()[1]), self.heights)
         return send(sums * read(self.factors[0]) * read(self.weights), self.weights)
 
     def _projected(self, tensor: Tensor) -> np.ndarray:

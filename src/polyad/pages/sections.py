@@ -4,7 +4,7 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from polyad import diagnostics, plot
@@ -18,7 +18,7 @@ from polyad.selection.tucker_ranks import TuckerStudy
 from polyad.system import extras
 
 _LARGEST_CORE, _MOST_CELLS = 10**6, 10**8  # beyond which a picture is not worth its time
-_MOST_ROWS = 25
+_MOST_ROWS, _MOST_SAMPLES = 25, 200
 
 
 class Picture(NamedTuple):
@@ -68,6 +68,8 @@ def model_sections(model: Model, x: ArrayLike, **given: ArrayLike) -> Iterator[S
     pictures = []
     if any(factor is not None for factor in model.loadings()):
         pictures.append(_picture("The loadings of each mode.", plot.components, model))
+    if model.heights:
+        pictures.append(_picture("Each component in all slices.", plot.profiles, model))
     if model.has_core:
         pictures.append(_picture("The first slices of the core.", plot.core_heatmap, model))
     if model.has_components:
@@ -80,6 +82,10 @@ def model_sections(model: Model, x: ArrayLike, **given: ArrayLike) -> Iterator[S
             pictures.append(_picture(caption, plot.core_elements, model, x, **given))
     if pictures:
         yield Section("Components", pictures)
+    for name, table in model._other_tables().items():
+        shown = "" if len(table) <= _MOST_SAMPLES else f" of the first {_MOST_SAMPLES}"
+        cells = _cells(table.head(_MOST_SAMPLES).rename(columns="component {}".format))
+        yield Section(name.capitalize() + shown, [], cells)
     if x is not None:
         yield from _fit_sections(model, x, **given)
 
@@ -94,7 +100,7 @@ def _fit_sections(model: Model, x: ArrayLike, **given: ArrayLike) -> Iterator[Se
         picture = _picture(caption, plot.outliers, model, x, **given)
         yield Section("Outliers", [picture], _cells(flagged) if len(flagged) else None)
     cells = model.compression_ratio * model.n_parameters
-    if cells > _MOST_CELLS or kind_of(strip(x)[0]) != "dense":
+    if cells > _MOST_CELLS or any(kind_of(strip(each)[0]) != "dense" for each in _arrays(x, model)):
         return
     pictures = [
         _picture(
@@ -104,6 +110,13 @@ def _fit_sections(model: Model, x: ArrayLike, **given: ArrayLike) -> Iterator[Se
         _picture("Normal residuals would follow the line.", plot.qq, model, x, **given),
     ]
     yield Section("Residuals", pictures)
+
+
+def _arrays(x: ArrayLike, model: Model) -> Iterable[ArrayLike]:
+    """The data, or each slice of it where they are given apart."""
+    if model.heights and isinstance(x, list | tuple | Mapping):
+        return x.values() if isinstance(x, Mapping) else x
+    return [x]
 
 
 def _picture(caption: str, draw: Callable[..., Any], *arguments: Any, **options: Any) -> Picture:

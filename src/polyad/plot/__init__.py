@@ -6,7 +6,14 @@ panels a sequence of them, or an empty Figure to fill. By default a new pyplot f
 
 from polyad.plot.cores import core_elements, core_heatmap
 from polyad.plot.fits import convergence, outliers, qq, residual_histogram, slices
-from polyad.plot.loadings import comparison, component_maps, components, scatter, variation
+from polyad.plot.loadings import (
+    comparison,
+    component_maps,
+    components,
+    profiles,
+    scatter,
+    variation,
+)
 from polyad.plot.studies import error_map, evidence, pareto, scree, starts
 
 __all__ = [
@@ -20,6 +27,7 @@ __all__ = [
     "evidence",
     "outliers",
     "pareto",
+    "profiles",
     "qq",
     "residual_histogram",
     "scatter",

@@ -1,7 +1,7 @@
 """Plots of a model's components."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,16 @@ from polyad import diagnostics
 from polyad.backend import ArrayLike
 from polyad.diagnostics.matching import matched
 from polyad.inputs.labels import Labels
-from polyad.models.given import as_components, as_model, in_numpy
+from polyad.models.given import as_components, as_model, in_numpy, of_kind
 from polyad.models.model import Model
+from polyad.models.parafac2 import PARAFAC2
 from polyad.plot import canvas
 from polyad.plot.canvas import Axes, Figure, colour, plain, text
 from polyad.system.checks import Mode, mode_index, two_of
 
 _MOST_BARS = 400
 _MOST_NAMES = 40
+_MOST_COLOURS, _MOST_LINES = 10, 200  # slices that are told apart, and that are drawn
 
 
 def components(model: Any, *, bands: diagnostics.Bands | None = None, ax: Axes = None) -> Figure:
@@ -41,6 +43,33 @@ def components(model: Any, *, bands: diagnostics.Bands | None = None, ax: Axes =
     if 1 < len(names) <= 20:
         style = {"frameon": False, "loc": (1.02, 0), "ncols": 1 + len(names) // 9}
         axes[-1].legend(handles, names, title="component", **style)
+    return figure
+
+
+def profiles(model: Any, *, scaled: bool = True, ax: Axes = None) -> Figure:
+    """A PARAFAC2 model's profiles: a panel for each component, with all slices over each other.
+
+    If `scaled`, each is multiplied by its score and weight, so that its sum is its area.
+    """
+    model = of_kind(as_model(model), PARAFAC2, "model")
+    labels, count = model._axis_labels(), len(model.heights)
+    stack = in_numpy(model._flat().factors[0] if scaled else model.loadings()[1])
+    stack = plain(stack * in_numpy(model.weights) if scaled else stack)
+    figure, axes = canvas.panels(ax, model.rank)
+    for component, each in enumerate(axes):
+        each.axhline(0, color="0.8", linewidth=0.8, zorder=0)
+        for k, xs, own in _each_slice(each, labels, model.heights, _MOST_LINES):
+            named = {"color": colour(k), "label": text(labels.indexes[0][k])}
+            style = (
+                named
+                if count <= _MOST_COLOURS
+                else {"color": colour(component), "alpha": _opacity(count)}
+            )
+            _line(each, xs, stack[own, component], **style)
+        each.set_title(f"component {component}")
+    axes[0].set_ylabel("profile × score × weight" if scaled else "profile")
+    if count <= _MOST_COLOURS:
+        axes[-1].legend(title=text(labels.names[0]), frameon=False, loc=(1.02, 0))
     return figure
 
 
@@ -143,14 +172,25 @@ def _draw(ax: Axes, labels: Labels, mode: int, factor: np.ndarray, edges: ArrayL
 
 def _draw_profiles(ax: Axes, labels: Labels, stack: np.ndarray, heights: tuple[int, ...]) -> None:
     """A line for each component in each slice, of at most `_MOST_NAMES` slices."""
+    for _, xs, own in _each_slice(ax, labels, heights, _MOST_NAMES):
+        for component, values in enumerate(plain(stack[own]).T):
+            _line(ax, xs, values, color=colour(component), alpha=_opacity(len(heights)))
+
+
+def _each_slice(
+    ax: Axes, labels: Labels, heights: tuple[int, ...], most: int
+) -> Iterator[tuple[int, np.ndarray, slice]]:
+    """Of at most so many slices: the number, the places along the axis, and the stack's rows."""
     rows, ends = labels.indexes[1].get_level_values(1), np.cumsum(heights)
     codes, distinct = rows.factorize()
     xs = canvas.positions(ax.xaxis, distinct, labels.names[1])[codes]
-    alpha = max(len(heights) ** -0.4, 0.3)
-    for k in range(0, len(heights), math.ceil(len(heights) / _MOST_NAMES)):
+    for k in range(0, len(heights), math.ceil(len(heights) / most)):
         own = slice(ends[k] - heights[k], ends[k])
-        for component, values in enumerate(plain(stack[own]).T):
-            _line(ax, xs[own], values, color=colour(component), alpha=alpha)
+        yield k, xs[own], own
+
+
+def _opacity(lines: int) -> float:
+    return float(max(lines**-0.4, 0.3))
 
 
 def _line(ax: Axes, xs: np.ndarray, values: np.ndarray, **style: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import ArrayLike
+from polyad.diagnostics.replicates import is_parafac2
 from polyad.selection.evidence import Evidence
 from polyad.selection.fronts import ROUNDING, elbow
 from polyad.selection.surveys import survey_cp, survey_parafac2
@@ -163,12 +164,10 @@ def select_rank(
     ranks = checks.rank_list(ranks)
     if not isinstance(cp.get("init", ""), str):
         raise ValueError("select_rank tries several ranks, so init cannot be a model.")
-    if checks.one_of(model, "model", ("cp", "parafac2")) == "cp":
-        survey = survey_cp(x, ranks, held_out, split_half, mode, starts=starts, **cp)
-    elif held_out or split_half or mode != 0:
-        raise ValueError("held_out, split_half and mode cannot be used with model='parafac2'.")
+    if is_parafac2(model, mode):
+        survey = survey_parafac2(x, ranks, held_out, split_half, starts=starts, **cp)
     else:
-        survey = survey_parafac2(x, ranks, starts=starts, **cp)
+        survey = survey_cp(x, ranks, held_out, split_half, mode, starts=starts, **cp)
     models, evidence, eps = survey
     bend = ranks[elbow(np.array(ranks), _errors(evidence), eps**ROUNDING)[0]]
     return RankStudy(*decide(evidence), models, bend, _evidence=evidence)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from polyad.api.cp import check_rank, fit_cp
-from polyad.api.parafac2 import fit_parafac2, planned_slices
+from polyad.api.parafac2 import fit_parafac2
 from polyad.backend import ArrayLike
 from polyad.diagnostics import replicates
 from polyad.diagnostics.core import FreeCore
@@ -18,14 +18,13 @@ from polyad.diagnostics.misfit import Misfit
 from polyad.diagnostics.noise import Noise, white_reach
 from polyad.engine.problem import Plan
 from polyad.inputs.opening import opened
-from polyad.inputs.options import Options
 from polyad.inputs.slices import OpenedSlices
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
 from polyad.models.cp import CP
 from polyad.models.given import Fitted, in_numpy
 from polyad.selection.evidence import Evidence, Judged, gather
-from polyad.selection.replication import Replication
+from polyad.selection.replication import Replication, SlicesReplication
 from polyad.solvers.cp import family
 from polyad.solvers.cp.evidence import removal_costs
 from polyad.system.checks import Mode
@@ -50,16 +49,19 @@ def survey_cp(
         mode, survey = tensor.mode(mode), _CPSurvey(tensor, plan)
         models, evidence, eps = survey.findings(ranks)
         replication = Replication(survey.tensor, survey.plan, mode, survey.noise)
-        if split_half is None or split_half:
-            evidence = [replication.with_halves(each, bool(split_half)) for each in evidence]
-        return models, list(map(replication.with_folds, evidence)) if held_out else evidence, eps
+        return models, replication.added(evidence, split_half, held_out), eps
 
 
-def survey_parafac2(slices: ArrayLike, ranks: list[int], **asked: Any) -> Findings:
-    """PARAFAC2 models."""
-    options = Options.passed_on(asked, "absent", "fixed", "loss")
-    with planned_slices(slices, options) as (given, plan):
-        return _SlicesSurvey(given, plan).findings(ranks)
+def survey_parafac2(
+    slices: ArrayLike, ranks: list[int], held_out: bool, split_half: bool | None, **asked: Any
+) -> Findings:
+    """The same for PARAFAC2."""
+    with replicates.slices_and_plan(slices, asked) as (given, plan):
+        if held_out:
+            given.tensor.in_memory("held_out")
+        models, evidence, eps = (survey := _SlicesSurvey(given, plan)).findings(ranks)
+        replication = SlicesReplication(given, survey.plan, survey.noise)
+        return models, replication.added(evidence, split_half, held_out), eps
 
 
 class _Survey:
@@ -96,6 +98,9 @@ class _Survey:
 
 class _SlicesSurvey(_Survey):
     def __init__(self, given: OpenedSlices, plan: Plan) -> None:
+        is_plain = given.tensor.data.is_complete and all(mode.is_free for mode in plan.modes)
+        if plan.settings.rule.may_ease and not is_plain:
+            plan = plan._replace(settings=plan.settings.changed(tol=family.SURVEY_TOL))
         super().__init__(given.tensor, plan._replace(starts=plan.starts or _STARTS))
         self.given = given
 

@@ -192,7 +192,7 @@ def _doubts(chosen: Evidence, tried: dict[int, Evidence]) -> list[str]:
 
 def _doubts_of_nothing(evidence: Sequence[Evidence]) -> list[str]:
     if any(map(_may_gain, evidence)):
-        return ["the data holds more than noise, but CP components do not describe it"]
+        return ["the data holds more than noise, but such components do not describe it"]
     if any(each.signal_to_white > ABOVE_NOISE for each in evidence):
         return ["the data holds noise that is not white, or more components than were tried"]
     if evidence[-1].loss < _TOO_SMALL < evidence[0].previous_loss:

@@ -137,7 +137,7 @@ def iteration(
         models = [p @ target for p, target in zip(polars, targets(data, factors), strict=True)]
         loss, fills = data.squares(models) + _outside(data, factors), data.fills(models)
     loss = loss + family.penalty(problem, model) if problem.is_penalised else loss
-    moved = pull and pull.moved(profiles.seen(problem, factors, polars))
+    moved = pull.moved(profiles.seen(problem, factors, polars)) if pull else None
     return (*factors, copies, fills), tuple(states), loss + moved.cost if moved else loss, moved
 
 

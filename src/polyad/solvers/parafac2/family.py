@@ -24,7 +24,9 @@ _LEAD_IN = 10  # iterations with positive scores, before Gauss–Newton
 _FREE_TOL, _FREE_ITERATIONS = 1e-4, 60  # of a fit with free profiles that only starts another
 _FEW_STARTS, _MANY_STARTS, _SHARED_WORK = 3, 8, 1e6
 _CELL_WORK, _POLAR_WORK = 4, 600  # in an iteration: for each cell, and each slice and rank squared
-_HIGH_RANK = 12  # beyond which a fit is a summary with many optima about as good, and starts are dear
+_HIGH_RANK = (
+    12  # beyond which a fit is a summary with many optima about as good, and starts are dear
+)
 _PULL_WORK = 60  # for each entry of a constrained profile
 
 
