@@ -78,7 +78,10 @@ def step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
         better, is_first = (loss <= state.loss) | (state.steps == 0), xp.isinf(state.loss)
         gain = xp.abs(state.loss - loss)
         if moved:
-            blocks = *blocks[:3], profiles.balanced(moved.copies, gain, moved.strain), blocks[4]
+            factors, copies = blocks[:3], profiles.balanced(moved.copies, gain, moved.strain)
+            if on_profiles(problem).is_penalised:
+                factors = profiles.pruned(factors, copies)
+            blocks = *factors, copies, blocks[4]
             gain, loss = gain + moved.strain, loss + moved.rise
         gains.append(xp.where(better & ~is_first, gain, 0.0))
         losses.append(xp.where(better, loss, state.loss))

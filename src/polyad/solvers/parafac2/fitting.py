@@ -20,7 +20,7 @@ from polyad.inputs.slices import OpenedSlices
 from polyad.kernels.arrays import full, precision
 from polyad.kernels.solve import row_gram
 from polyad.solvers.parafac2 import correlations, direct, profiles, search, stack, starts, weighting
-from polyad.solvers.parafac2.family import PARAFAC2
+from polyad.solvers.parafac2.family import PARAFAC2, TOL
 from polyad.solvers.parafac2.result import Solution, flat_model, known_scores, solution, tightened
 
 
@@ -75,7 +75,8 @@ def scores_of(
     elif has_signs and not precision(data.like).is_complex:
         scores *= correlations.agreeing_signs(products, read(row_gram(shared[0]))).mT
     start = starts.beside(scores, data), *shared
-    raced = race(problem, driver.prepared(problem, start), plan.settings)
+    settings = plan.settings.changed(tol=TOL) if hard.items else plan.settings  # digits are dear
+    raced = race(problem, driver.prepared(problem, start), settings)
     if not hard.items:
         raced = search.with_any_signs(problem, raced, plan.settings)
     blocks, outcome, _ = raced.winners()

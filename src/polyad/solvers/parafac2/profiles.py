@@ -30,6 +30,7 @@ _STIFFNESS = 0.3, 1e4  # the least and the most ρ, as shares of the data's curv
 _FLOOR = 0.2  # of the mean curvature, which even an empty slice is taken to have
 _IMBALANCE = 3.0  # between the gains of the two steps, beyond which ρ changes
 _GROWTH, _EASING = 1.05, 1.01  # by which it then does; a quicker fall would make it cycle
+_DECISIVE = 10.0  # the same, from which a copy of zeros is no passing state
 _DUAL_STEP = 0.5  # a full one rings under momentum
 _REACH = 0.1  # of a profile's norm: multipliers that push further make the iteration unstable
 
@@ -180,6 +181,17 @@ def balanced(copies: Copies, gain: Array, strain: Array) -> Copies:
     eased = xp.where(gain > _IMBALANCE * strain, stiffness / _EASING, stiffness)
     stiffness = xp.where(strain > _IMBALANCE * gain, stiffness * _GROWTH, eased)
     return copies._replace(stiffness=at_least(at_most(stiffness, _STIFFNESS[1]), _STIFFNESS[0]))
+
+
+def pruned(factors: Blocks, copies: Copies) -> Blocks:
+    """`factors` without any component whose copies a penalty has removed even at a large ρ.
+
+    No multiplier could hold it at zero, since its projections are free to turn away.
+    """
+    xp = namespace(copies.stiffness)
+    squares = total(xp.sum(row_norms(group), axis=1) for group in copies.values[-1])
+    is_gone = (squares == 0) & (copies.stiffness[:, None, None] > _DECISIVE)
+    return tuple(xp.where(is_gone, 0.0, rows) for rows in factors)
 
 
 def nearest(
