@@ -7,7 +7,6 @@ import torch
 import polyad
 from polyad.backend import GPU
 from polyad.kernels import factorisations, products
-from polyad_backends.torch import BACKEND
 from tests.cells import Cell, host, use_variant
 from tests.harnesses import Recorder, as_if_on_a_device
 from tests.oracles import low_rank, noisy
@@ -64,10 +63,9 @@ def test_parafac2_on_a_device_takes_no_svd_of_each_slice(rng, monkeypatch):
     x = torch.tensor(rng.random((60, 7, 6)))
     with as_if_on_a_device(monkeypatch), Decomposed() as on_device:
         polyad.parafac2(x, 2, max_iter=5)
-    use_variant(monkeypatch, BACKEND, host_cells=0)
-    with Decomposed() as on_host:
-        polyad.parafac2(x, 2, max_iter=5)
-    assert on_device.matrices < len(x) <= on_host.matrices
+    with Decomposed() as by_slice:
+        torch.linalg.svd(x)
+    assert on_device.matrices < len(x) == by_slice.matrices
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 from tensorly.parafac2_tensor import parafac2_to_slices
 
 import polyad
+from benchmarks import slice_families
+from benchmarks.families import FOUND
 from benchmarks.workloads import planted_slices
 from polyad import diagnostics, plot
 from polyad.cli.main import main
@@ -17,6 +19,7 @@ from tests.oracles import distance, with_holes
 HEIGHTS = (30, 9, 24, 31, 12, 28, 25, 20)
 SLICES, TRUTH = planted_slices(HEIGHTS, 12, 3, 0.02)
 MODEL = polyad.parafac2(SLICES, 3)
+OUTER = {0: "nonnegative", 2: "nonnegative"}
 unless_degenerate = pytest.mark.filterwarnings("ignore::polyad.ConvergenceWarning")
 
 
@@ -53,10 +56,51 @@ def test_random_planted_models_are_recovered(seed):
     assert diagnostics.factor_match_score(model, truth, skip_modes=(0, 1)) > 0.99
 
 
-def test_scores_whose_signs_vary_are_recovered():
-    slices, truth = planted_slices([40] * 30, 20, 3, 0.02, signed=True)
-    model = polyad.parafac2(slices, 3)
+@pytest.mark.parametrize("rank", [3, 4, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_whose_signs_vary_are_recovered(rank, seed):
+    heights = np.random.default_rng(seed).integers(30, 61, 18)
+    slices, truth = planted_slices(heights, 26, rank, 0.01, seed, signed=True)
+    model = polyad.parafac2(slices, rank)
     assert diagnostics.factor_match_score(model, truth, skip_modes=(0, 1)) > 0.999
+    assert distance(model.transform(slices), model.factors[0] * model.weights) < 1e-3
+
+
+@pytest.mark.parametrize("family", slice_families.FAMILIES[6:], ids=str)
+def test_planted_families_with_holes_or_weights(family):
+    assert slice_families.attempt(family, 1)[1] <= FOUND
+
+
+def test_starts_that_all_end_apart_give_a_warning():
+    with pytest.warns(polyad.ConvergenceWarning, match="No two starts agree"):
+        model = polyad.parafac2(SLICES, 3, constraints="nonnegative", starts=2, tol=1e-4)
+    assert np.ptp(model.info.start_errors) > 1e-3
+
+
+def test_a_start_is_matched_by_label():
+    frames = {f"s{k}": pd.DataFrame(s, columns=list("abcdefghijkl")) for k, s in enumerate(SLICES)}
+    model = polyad.parafac2(frames, 3)
+    turned = {name: frame.iloc[:, ::-1] for name, frame in reversed(frames.items())}
+    again = polyad.parafac2(turned, 3, init=model, tol=0, max_iter=1)
+    assert again.info.relative_error == pytest.approx(model.info.relative_error, rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["slices and columns", "cells", "cells beside a penalty"])
+def test_cell_weights_give_the_weighted_optimum(kind, rng):
+    columns = 10 ** rng.uniform(-3, 3, 12)
+    weights = [np.full((n, 12), columns * 10 ** rng.uniform(-2, 2)) for n in HEIGHTS]
+    if "cells" in kind:
+        weights = [10 ** rng.uniform(-1, 1, each.shape) for each in SLICES]
+    ridge = polyad.Ridge(1e-12) if "penalty" in kind else None
+    model = polyad.parafac2(SLICES, 3, cell_weights=weights, constraints=ridge, tol=1e-12)
+    assert_sound(model, SLICES)
+    triples = list(zip(weights, SLICES, model.to_slices(), strict=True))
+    slopes = np.concat([w * (x - m) for w, x, m in triples]).T @ model._flat().factors[0]
+    scale = np.abs(np.concat([w * x for w, x, _ in triples])).T @ np.abs(model._flat().factors[0])
+    assert np.abs(slopes / scale).max() < 1e-5
+    scores = model.transform(SLICES, cell_weights=weights)
+    assert distance(scores, model.factors[0] * model.weights) < 0.02
+    assert diagnostics.core_consistency(model, SLICES, cell_weights=weights) > 95
 
 
 def test_it_suits_tensorly_and_the_other_way_round():
@@ -68,7 +112,7 @@ def test_it_suits_tensorly_and_the_other_way_round():
     assert MODEL.at(1, [8, 9], 2) == pytest.approx([MODEL.to_slices()[1][8, 2], 0])
 
 
-@pytest.mark.parametrize("constraints", [None, "nonnegative"])
+@pytest.mark.parametrize("constraints", [None, OUTER])
 def test_missing_cells_and_short_slices(constraints):
     truth, _ = planted_slices((*HEIGHTS, 2, 1), 12, 3, 0)
     slices = [with_holes(each, 0.2, seed) for seed, each in enumerate(truth)]
@@ -122,7 +166,7 @@ def test_rows_of_nan_are_padding():
 
 
 @unless_degenerate
-@pytest.mark.parametrize("constraints", [None, "nonnegative"])
+@pytest.mark.parametrize("constraints", [None, OUTER])
 @pytest.mark.parametrize(
     "slices",
     [
@@ -160,6 +204,7 @@ def test_transform_gives_the_training_scores():
 def test_analysis(tmp_path):
     study = polyad.select_rank(SLICES, range(1, 5), model="parafac2")
     assert (study.rank, type(study.model)) == (3, polyad.PARAFAC2)
+    assert study.table["held_out_error"][3] < study.table["held_out_error"][2] / 2
     assert diagnostics.core_consistency(MODEL, SLICES) > 99
     assert diagnostics.relative_sse(MODEL, SLICES) == pytest.approx(MODEL.info.relative_error**2)
     assert diagnostics.variation(MODEL, SLICES) == pytest.approx(
@@ -169,6 +214,22 @@ def test_analysis(tmp_path):
     for draw in plot.components, plot.component_maps, plot.scatter:
         assert draw(MODEL, ax=Figure()).axes[0].has_data()
     assert plot.comparison(study.models, ax=Figure()).axes[0].has_data()
+
+
+def test_halves_and_folds_tell_the_planted_rank():
+    slices = planted_slices([20] * 16, 12, 2, 0.05)[0]
+    right, wrong = (diagnostics.split_half(slices, r, model="parafac2", tol=1e-4) for r in (2, 3))
+    assert right.components.min() > 0.99 > 0.9 > wrong.components.min()
+    first, second = (model.factors[2] for model in right.models[0])
+    assert distance(first, second) < 0.1
+    errors = [diagnostics.cross_validate(slices, r, model="parafac2", folds=3) for r in (1, 2)]
+    assert 0.05 < errors[1] < 0.075 < errors[0] / 2
+    study = polyad.select_rank(slices, [2], model="parafac2", held_out=True, starts=1)
+    assert study.table["held_out_error"][2] == pytest.approx(errors[1], rel=0.15)
+    with pytest.raises(ValueError, match="mode must be 0"):
+        diagnostics.split_half(slices, 2, 1, model="parafac2")
+    with pytest.raises(ValueError, match="those of mode 1"):
+        diagnostics.cross_validate(slices, 2, model="parafac2", fibres=2)
 
 
 def test_labels_files_and_the_command(tmp_path, capsys):
@@ -203,8 +264,10 @@ def test_labels_files_and_the_command(tmp_path, capsys):
         ([np.ones((3, 4)), np.ones((3, 5))], {}, r"slices\[1\] has 5 columns"),
         ([np.ones(3)], {}, "must be a matrix"),
         (np.ones((3, 4)), {}, "three modes"),
-        (SLICES, {"constraints": {1: "nonnegative"}}, "cross product"),
-        (SLICES, {"constraints": polyad.L1(1)}, "L1"),
+        (SLICES, {"constraints": {1: "simplex"}}, "cross product"),
+        (SLICES, {"constraints": {0: "simplex", 1: polyad.Bounds(0, 1)}}, "with simplex"),
+        (SLICES, {"constraints": polyad.Bounds(0, 1)}, "only one mode"),
+        (SLICES, {"cell_weights": SLICES}, "negative"),
         (SLICES, {"mask": SLICES[:2]}, "mask must"),
     ],
 )

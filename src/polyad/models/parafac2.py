@@ -16,6 +16,7 @@ from polyad.inputs.models import beside
 from polyad.inputs.slices import joined, slice_labels, slice_sums, split_rows
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import send
+from polyad.kernels.solve import row_gram, solve
 from polyad.models.cp import CP
 from polyad.models.model import Model
 from polyad.models.new_slices import slice_scores
@@ -189,7 +190,7 @@ class PARAFAC2(Model):
         parts = zip(map(read, self.projections), split_rows(left, self.heights), strict=True)
         turned = np.stack([turn.conj().T @ own for turn, own in parts])
         models = shared * (scores * read(weights))[:, None, :] @ columns.T
-        return np.asarray(models + turned @ np.linalg.pinv(columns.conj()))
+        return np.asarray(models + turned @ solve(row_gram(columns.T).T[None], columns.T[None]))
 
     def _axis_labels(self) -> Labels:
         count, _, columns = self.shape

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.kernels.factorisations import eigh
+from polyad.kernels.factorisations import eigh, qr
 from polyad.kernels.solve import solve_square
 
 # The magnitude of z is taken as √(z² + ε²). A large ε smooths away most local optima, and a small
@@ -49,12 +49,12 @@ def unsigned_starts(
     white += (_RIDGE * (sizes + _RIDGE))[:, None, None] * np.eye(rank)
     chosen = np.argsort(-sizes)[: min(_MOST_SLICES, np.count_nonzero(sizes))]
     sample = np.ascontiguousarray(white[chosen].transpose(1, 2, 0))
-    unmixing = np.linalg.qr(rng.standard_normal((tries, rank, rank)))[0]
+    unmixing = qr(rng.standard_normal((tries, rank, rank)))[0]
     for smoothing, iterations in _STAGES:
         unmixing, *_, loss = _descended(unmixing, sample, smoothing, iterations)
     best = unmixing[np.argsort(loss)[:count]]
     scores, shared = _with_signs(best[:, None] @ white @ best[:, None].mT, chosen[0])
-    return scores, shared, np.linalg.pinv(best).mT @ (vectors * roots).T
+    return scores, shared, solve_square(best.mT, (vectors * roots).T[None])
 
 
 def agreeing_signs(products: np.ndarray, common: np.ndarray) -> np.ndarray:
