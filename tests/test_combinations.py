@@ -184,7 +184,7 @@ def check(fit, kind, letter, place, seed):
     def objective(values, sizes):
         return np.nansum(weights * loss.deviance(x, values)) + ridge * np.sum(sizes**2)
 
-    fitted = model.weights if name == "cp" else 0
+    fitted = model.weights if model.has_components else 0
     assert objective(values, fitted) < objective(truth, sizes)
     if letter in "FP":  # at an optimum, neither a larger model is better nor a smaller one
         for scale in 0.99, 1.01:

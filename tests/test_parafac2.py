@@ -135,6 +135,15 @@ def test_masks_and_data_are_matched_by_label():
     assert error == pytest.approx(model.info.relative_error**2)
 
 
+def test_weights_by_slice_and_column_are_one_array(rng):
+    frames = {f"s{k}": pd.DataFrame(s).rename_axis(columns="nm") for k, s in enumerate(SLICES)}
+    weights = xr.DataArray(rng.uniform(0.1, 1, 12), {"nm": np.arange(12)})
+    each = [np.broadcast_to(weights, s.shape) for s in SLICES]
+    fits = (polyad.parafac2(frames, 3, cell_weights=w) for w in (each, weights[::-1], weights.data))
+    first, *others = (model.weights for model in fits)
+    np.testing.assert_allclose(others, [first] * 2)
+
+
 def test_a_missing_slice_is_named_and_short_ones_stay_bounded():
     slices = [np.full((4, 12), np.nan), SLICES[0][:1], SLICES[2][:2], *SLICES]
     with pytest.warns(UserWarning, match=r"slices \[0\]"):

@@ -87,6 +87,38 @@ def test_unimodal_means_the_profiles_and_bridges_missing_rows(asked):
     assert_coupled(model)
 
 
+def test_missing_scans_in_a_peak_leave_its_area():
+    slices = [each.copy() for each in SLICES]
+    top = np.argmax(MODEL.profiles[0][:, 0])
+    slices[0][top + 1 : top + 3] = np.nan
+    model = polyad.parafac2(slices, 2, constraints="nonnegative")
+    assert model.areas[0] == pytest.approx(MODEL.areas[0], rel=0.04)
+
+
+def test_rows_of_nan_keep_their_places_and_pad_a_tensor():
+    class Late(polyad.Constraint):
+        def prox(self, factor, step):
+            return factor * (np.arange(factor.shape[-2]) >= 2)[:, None]
+
+    padded = np.stack(
+        [np.pad(s, [(44 - len(s), 0), (0, 0)], constant_values=np.nan) for s in SLICES]
+    )
+    assert distance(polyad.parafac2(padded, 2, constraints="nonnegative").areas, MODEL.areas) < 1e-3
+    late = polyad.parafac2(padded, 2, constraints={1: Late()}, starts=1).profiles[1]
+    assert not late[:2].any()
+    assert late[8:10].all()
+    bounded = polyad.parafac2(padded, 2, constraints={1: polyad.Bounds(1e-3)}, starts=1, tol=1e-4)
+    assert (bounded.loadings()[1] * bounded.weights).min() >= 1e-3
+
+
+def test_a_slice_of_little_weight_is_fitted_as_well_as_the_others():
+    def fitted(weight):
+        weights = np.array([weight, 1, 1, 1, 1, 1])[:, None, None]
+        return polyad.parafac2(SLICES, 2, constraints="nonnegative", cell_weights=weights).areas[0]
+
+    assert fitted(1e-8) == pytest.approx(fitted(1e-2), rel=2e-3)
+
+
 @pytest.mark.parametrize(
     ("own", "built_in"),
     [(Positive(), "nonnegative"), (Lasso(), polyad.L1(0.1))],
@@ -125,6 +157,7 @@ def test_bounds_and_several_constraints_hold_exactly():
 def test_a_penalty_can_remove_every_component():
     model = polyad.parafac2(SLICES, 2, constraints={1: polyad.L1(1e3)}, starts=1)
     assert model.weights.max() < 1e-12
+    assert_coupled(model)
 
 
 @unless_unsure

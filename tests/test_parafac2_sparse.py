@@ -1,6 +1,7 @@
 """PARAFAC2 of sparse slices is that of the same slices in dense arrays."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 from scipy.sparse import coo_array, csc_matrix, csr_array, random_array
 
 import polyad
-from benchmarks.workloads import single_cells
+from benchmarks.workloads import planted_peaks, single_cells
 from polyad import diagnostics
 from tests.oracles import distance
 
@@ -54,6 +55,19 @@ def test_a_tensor_a_mixture_and_a_count_of_rounds():
     errors = [polyad.parafac2(x, 2, **options).info.relative_error for x in given]
     assert errors == pytest.approx([errors[0]] * 3, rel=1e-4)
     assert polyad.parafac2(SLICES, 2, init=MODEL, tol=0, max_iter=3).info.iterations == 3
+
+
+def test_single_precision_stops_at_its_rounding():
+    peaks = planted_peaks([50, 55, 60, 52, 58, 61], 20, 3, 0.02)[0]
+    slices = [csr_array(np.where(each > 0.02, each, 0).astype(np.float32)) for each in peaks]
+    assert polyad.parafac2(slices, 3, seed=1).info.iterations < 6
+
+
+def test_components_that_cancel_are_not_called_converged():
+    slices = single_cells([300, 500, 400, 800, 350, 600, 700, 450], genes=1000, programs=10)
+    with warnings.catch_warnings(action="ignore"):
+        model = polyad.parafac2(slices, 5)
+    assert model.info.status == "diverging" or diagnostics.degeneracy(model) > -0.98
 
 
 def test_slices_are_never_made_dense():

@@ -29,6 +29,7 @@ STUDY, TUCKER = polyad.select_rank(X, range(1, 5)), polyad.select_tucker_ranks(X
 MODEL = STUDY.models[3]
 ARGUMENTS = {
     "comparison": [STUDY.models],
+    "profiles": [polyad.parafac2(X, 1)],
     **dict.fromkeys(["components", "component_maps", "convergence", "scatter"], (MODEL,)),
     **dict.fromkeys(["evidence", "scree", "starts"], (STUDY,)),
     **dict.fromkeys(["pareto", "error_map"], (TUCKER,)),

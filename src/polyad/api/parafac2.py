@@ -26,6 +26,7 @@ from polyad.models.info import ConvergenceWarning, Info
 from polyad.models.parafac2 import PARAFAC2
 from polyad.solvers.parafac2 import family, fitting
 from polyad.solvers.parafac2.result import MOST_GAP, Solution
+from polyad.solvers.parafac2.rounds import MAX_ROUNDS
 from polyad.system.checks import Seed, one_of, whole_number
 from polyad.system.memory import check_memory
 from polyad.system.warn import warn
@@ -68,19 +69,20 @@ def parafac2(
         The number of components.
     mask, cell_weights
         For each slice: False where a cell is missing, and the weight of each cell's squared error.
+        One array will do that broadcasts as ``(slices, 1, columns)``.
     constraints
         As for `cp`, on the slices (mode 0), the profiles (1) and the columns (2). Outside a dict,
-        ``"unimodal"`` is for the profiles alone.
+        ``"unimodal"`` is for the profiles alone, and ``"simplex"`` makes them nonnegative.
     init
         ``"auto"`` searches on compressed slices and polishes the best start. ``"random"`` or a
         PARAFAC2 model, which is matched by label, runs on the full data from that start.
     starts, tol, max_iter, seed, progress
-        As for `cp`. The defaults are ``tol=1e-6, max_iter=2000``.
+        As for `cp`. The defaults are ``tol=1e-6, max_iter=2000``, and 100 for sparse slices.
 
     Warns
     -----
     ConvergenceWarning
-        As for `cp`, and if no two starts agree on the best fit.
+        As for `cp`, and if several starts ran and no two agree on the best fit.
 
     Examples
     --------
@@ -107,7 +109,7 @@ def planned_slices(slices: ArrayLike, options: Options) -> Iterator[tuple[Opened
     with opened_slices(slices, options) as given:
         names = given.labels.names if given.labels else (None,) * 3
         options = replace(options, constraints=_by_mode(options.constraints))
-        usual = family.TOL, family.MAX_ITER
+        usual = family.TOL, family.MAX_ITER if given.tensor.data.in_one_array else MAX_ROUNDS
         with options.planned(given.tensor, "PARAFAC2", *usual, None, names) as plan:
             yield given, plan
 

@@ -69,8 +69,8 @@ def split_half(
     def orders(size: int, plan: Plan) -> np.ndarray:
         return np.array([np.arange(size), *(plan.rng.permutation(size) for _ in range(splits - 1))])
 
-    if replicates.is_parafac2(model, mode):
-        with replicates.slices_and_plan(x, cp) as (given, plan):
+    if replicates.is_parafac2(model):
+        with replicates.slices_and_plan(x, cp, mode) as (given, plan):
             halves = dealt_slices(given, orders(len(given.heights), plan))
             return compare_slices(rank, plan, halves)
     with replicates.opened_and_planned(x, cp, "split_half") as (tensor, plan):

@@ -22,7 +22,7 @@ from polyad.inputs.slices import OpenedSlices
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import send
 from polyad.models.cp import CP
-from polyad.system.checks import Mode, one_of
+from polyad.system.checks import Mode, mode_index, one_of
 
 _CELLS = 2**23  # in the copies that are held at one time
 _ALONE = 2**17  # cells, from which a cold fit is quicker alone, on a compression of its own
@@ -38,22 +38,20 @@ def opened_and_planned(
         yield tensor, plan
 
 
-def is_parafac2(model: object, mode: Mode = 0) -> bool:
+def is_parafac2(model: object) -> bool:
     """Which model an analysis is asked for."""
-    if one_of(model, "model", ("cp", "parafac2")) == "cp":
-        return False
-    if mode != 0:
-        raise ValueError("The samples of a PARAFAC2 model are its slices, so mode must be 0.")
-    return True
+    return one_of(model, "model", ("cp", "parafac2")) == "parafac2"
 
 
 @contextmanager
 def slices_and_plan(
-    slices: ArrayLike, asked: Mapping[str, object]
+    slices: ArrayLike, asked: Mapping[str, object], mode: Mode = 0
 ) -> Iterator[tuple[OpenedSlices, Plan]]:
     """The same for `parafac2`. A starting model has seen all the data, and is not used."""
     options = Options.passed_on(asked, "absent", "fixed", "loss", "regularize")
     with planned_slices(slices, options) as (given, plan):
+        if mode_index(mode, 3, names=given.labels.names if given.labels else ()):
+            raise ValueError("The samples of a PARAFAC2 model are its slices, so mode must be 0.")
         yield given, plan if isinstance(plan.init, str) else plan._replace(init="auto")
 
 

@@ -44,19 +44,13 @@ class OpenedSlices(NamedTuple):
         edges = np.cumsum((0, *self.heights))
         return np.concat([np.arange(edges[k], edges[k + 1]) for k in slices])
 
-    def layout(self, rank: int, may_pad: bool, keeps_gaps: bool) -> Layout:
-        """Groups for this rank, without the rows that have no observed cell.
-
-        If it `keeps_gaps`, such rows stay wherever they lie between observed ones.
-        """
+    def layout(self, rank: int, may_pad: bool, keeps_all: bool) -> Layout:
+        """Groups for this rank. Rows with no observed cell are left out, unless it `keeps_all`."""
         counts = slice_sums(used := self.tensor.slice_cells(0) > 0, self.heights)
         if (empty := np.flatnonzero(counts == 0)[:LISTED]).size:
             which = self.labels.describe(0, empty) if self.labels else empty.tolist()
             warn(f"No cell is observed in the slices {which}, so their scores are zero.")
-        if keeps_gaps:
-            so_far = np.cumsum(used) - np.repeat(np.cumsum(counts) - counts, self.heights)
-            used |= (so_far > 0) & (so_far < np.repeat(counts, self.heights))
-        return Layout.of(self.heights, used, rank, self.tensor.data.like, may_pad)
+        return Layout.of(self.heights, used | keeps_all, rank, self.tensor.data.like, may_pad)
 
 
 @contextmanager
@@ -78,13 +72,32 @@ def opened_stack(
     like, given = (stack.heights, stack.values.shape[1], stack.labels), {}
     for name in "mask", "cell_weights":
         if (cells := getattr(options, name)) is not None:
-            given[name] = stacked_like(cells, name, *like).values
+            given[name] = stacked_like(_for_every_row(cells, name, stack), name, *like).values
             if is_sparse(given[name]):
                 raise ValueError(f"{name} must hold a dense matrix for each slice.")
-    dense_for = dense_for if is_sparse(stack.values) else "PARAFAC2"
+    if not is_sparse(stack.values):
+        dense_for = "PARAFAC2"  # which reads a memory map whole
     beside = stack.beside if beside is None else beside
     with opened(stack.values, replace(options, **given), beside=beside, dense_for=dense_for) as own:
         yield own
+
+
+def _for_every_row(cells: ArrayLike, name: str, stack: Stack) -> ArrayLike:
+    """A matrix for each slice, from one array that varies only by slice, by column, or by both."""
+    if isinstance(cells, list | tuple | Mapping) or is_sparse(cells):
+        return cells
+    values, own = strip(cells)
+    if own and (labels := stack.labels) and set(own.names) <= set(labels.names[::2]):
+        outer = Labels(labels.names[::2], labels.indexes[::2])
+        values = read(aligned(cells, outer, name)[0])[:, None, :]
+    count, columns = len(stack.heights), stack.values.shape[1]
+    shape = (1, 1, 1, *np.shape(values))[-3:]
+    if np.ndim(values) > 3 or not all(
+        a in (1, b) for a, b in zip(shape, (count, 1, columns), strict=True)
+    ):
+        return cells
+    rows = np.broadcast_to(read(values), (count, 1, columns))
+    return [np.broadcast_to(row, (n, columns)) for row, n in zip(rows, stack.heights, strict=True)]
 
 
 def stacked_like(

@@ -54,7 +54,7 @@ def sparse_rows(named: Mapping[str, ArrayLike]) -> tuple[ArrayLike, Array | None
     matrices, beside = [], None
     for name, x in named.items():
         if getattr(x, "fill_value", 0) != 0:
-            raise ValueError(f"{name} has the fill value {x.fill_value}. Absent cells must be 0.")
+            raise ValueError(f"{name} has the fill value {x.fill_value}, and sparse slices need 0.")
         if is_instance(x, *_KINDS[2]):
             x = sparse.coo_array(((x := x.asformat("coo")).data, tuple(x.coords)), x.shape)
         elif is_array(x) and (stored := backend_of(x).stored_cells(x)):

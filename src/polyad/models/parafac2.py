@@ -109,6 +109,7 @@ class PARAFAC2(Model):
         """``(slices, rank)``: each profile's sum, times its score and its weight.
 
         That is the amount of a component whose spectrum has norm one. Labels make it a DataFrame.
+        Rows with no observed cell count only if the profiles are constrained, which bridges them.
         """
         return self._areas() if self.labels is None else self.labels.frame(0, read(self._areas()))
 

@@ -164,8 +164,8 @@ def select_rank(
     ranks = checks.rank_list(ranks)
     if not isinstance(cp.get("init", ""), str):
         raise ValueError("select_rank tries several ranks, so init cannot be a model.")
-    if is_parafac2(model, mode):
-        survey = survey_parafac2(x, ranks, held_out, split_half, starts=starts, **cp)
+    if is_parafac2(model):
+        survey = survey_parafac2(x, ranks, held_out, split_half, mode, starts=starts, **cp)
     else:
         survey = survey_cp(x, ranks, held_out, split_half, mode, starts=starts, **cp)
     models, evidence, eps = survey

@@ -53,10 +53,15 @@ def survey_cp(
 
 
 def survey_parafac2(
-    slices: ArrayLike, ranks: list[int], held_out: bool, split_half: bool | None, **asked: Any
+    slices: ArrayLike,
+    ranks: list[int],
+    held_out: bool,
+    split_half: bool | None,
+    mode: Mode,
+    **asked: Any,
 ) -> Findings:
     """The same for PARAFAC2."""
-    with replicates.slices_and_plan(slices, asked) as (given, plan):
+    with replicates.slices_and_plan(slices, asked, mode) as (given, plan):
         if held_out:
             given.tensor.in_memory("held_out")
         models, evidence, eps = (survey := _SlicesSurvey(given, plan)).findings(ranks)

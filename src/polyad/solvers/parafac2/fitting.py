@@ -12,6 +12,7 @@ from polyad.data import Data
 from polyad.data.slices import Layout, Slices, shortened
 from polyad.engine import driver
 from polyad.engine.batch import Blocks
+from polyad.engine.monitor import SEVERE, Status
 from polyad.engine.outcome import Endpoints, Outcome
 from polyad.engine.problem import Plan, Problem
 from polyad.engine.race import race
@@ -20,7 +21,8 @@ from polyad.inputs.slices import OpenedSlices
 from polyad.kernels.arrays import full, precision
 from polyad.kernels.solve import row_gram
 from polyad.solvers.parafac2 import correlations, direct, profiles, search, stack, starts, weighting
-from polyad.solvers.parafac2.family import PARAFAC2, TOL
+from polyad.solvers.parafac2.bridge import Bridge
+from polyad.solvers.parafac2.family import MAX_ITER, PARAFAC2, TOL
 from polyad.solvers.parafac2.result import Solution, flat_model, known_scores, solution, tightened
 
 
@@ -34,7 +36,7 @@ def fit(given: OpenedSlices, rank: int, plan: Plan) -> tuple[Solution, Outcome, 
     if not isinstance(plan.init, str):
         weights = plan.init[0] / tensor.scale()
         plan = plan._replace(init=(weights, weighting.scaled(plan.init[1], scales, 1)))
-    data = stack.for_fit(even, layout := _layout(given, family), rank, plan)
+    data = stack.for_fit(even, layout := _layout(given, family), rank, plan, _bridge(given, family))
     problem = posed(tensor, plan, family).problem._replace(data=_as_needed(data, family))
     blocks, outcome, endpoints = driver.fit(problem, plan)
     is_confirmed = not plan.names("auto") or search.is_confirmed(
@@ -44,6 +46,12 @@ def fit(given: OpenedSlices, rank: int, plan: Plan) -> tuple[Solution, Outcome, 
         data = stack.for_columns(even, layout, blocks[2], data.floor)
         blocks = direct.begin(problem._replace(data=data), blocks[:4]).blocks
     problem = problem._replace(data=data)
+    if (
+        read(family.cancellation(problem, blocks[:3]))[0] > SEVERE
+        and outcome.error[0] > plan.settings.rule.eps
+    ):
+        # The last steps may be too few for the growth to have been seen.
+        outcome = outcome._replace(status=np.full(1, Status.DIVERGING.value))
     found = solution(problem, tightened(problem, blocks), modes, scales)
     return found, outcome, endpoints, is_confirmed
 
@@ -66,7 +74,9 @@ def scores_of(
     problem = posed(
         tensor, plan._replace(modes=(own, FIXED, FIXED)), family, (None, *shared)
     ).problem
-    data = stack.for_columns(tensor.data, _layout(given, family), shared[1], floor)
+    data = stack.for_columns(
+        tensor.data, _layout(given, family), shared[1], floor, _bridge(given, family)
+    )
     products = read(starts.cross_products(data.complete, data.narrowed(shared[1])))
     scores = np.sqrt(np.einsum("skrr->srk", products))
     problem = problem._replace(data=_as_needed(data, family))
@@ -75,7 +85,9 @@ def scores_of(
     elif has_signs and not precision(data.like).is_complex:
         scores *= correlations.agreeing_signs(products, read(row_gram(shared[0]))).mT
     start = starts.beside(scores, data), *shared
-    settings = plan.settings.changed(tol=TOL) if hard.items else plan.settings  # digits are dear
+    settings = (
+        plan.settings.changed(MAX_ITER, tol=TOL) if hard.items else plan.settings
+    )  # digits are dear
     raced = race(problem, driver.prepared(problem, start), settings)
     if not hard.items:
         raced = search.with_any_signs(problem, raced, plan.settings)
@@ -114,7 +126,11 @@ def _check(modes: tuple[Combined, ...]) -> None:
 
 def _layout(given: OpenedSlices, family: PARAFAC2) -> Layout:
     own = family.profiles
-    return given.layout(family.rank, profiles.allows_padding(own), not own.by_entry)
+    return given.layout(family.rank, profiles.allows_padding(own), bool(own.items))
+
+
+def _bridge(given: OpenedSlices, family: PARAFAC2) -> Bridge | None:
+    return Bridge.of(given) if family.profiles.items else None
 
 
 def _as_needed(data: Slices, family: PARAFAC2) -> Slices:

@@ -27,7 +27,7 @@ Groups = tuple[Array, ...]
 """For each group of slices, an array ``(starts, slices, rank, height)``."""
 
 _STIFFNESS = 0.3, 1e4  # the least and the most ρ, as shares of the data's curvature
-_FLOOR = 0.2  # of the mean curvature, which even an empty slice is taken to have
+_FLOOR = 0.2  # of the mean curvature, which a weak slice needs to hold its own against a penalty
 _IMBALANCE = 3.0  # between the gains of the two steps, beyond which ρ changes
 _GROWTH, _EASING = 1.05, 1.01  # by which it then does; a quicker fall would make it cycle
 _DECISIVE = 10.0  # the same, from which a copy of zeros is no passing state
@@ -36,7 +36,10 @@ _REACH = 0.1  # of a profile's norm: multipliers that push further make the iter
 
 
 class Copies(NamedTuple):
-    """For each of `parts` of the constraints, profiles that obey it, and their multipliers."""
+    """For each of `parts` of the constraints, profiles that obey it, and their multipliers.
+
+    Those are kept in units of each slice's curvature, and `stiffness` is ρ in the same units.
+    """
 
     values: tuple[Groups, ...]
     multipliers: tuple[Groups, ...]
@@ -100,12 +103,18 @@ class Pull:
         xp, self.sizes = namespace(factors[0]), sizes(problem, factors)
         curvature = (xp.abs(factors[0]) * row_norms(factors[2]) / self.sizes).mT ** 2
         curvature = xp.mean(curvature, axis=2, keepdims=True)  # a `prox` takes one step for all
-        floor = _FLOOR * xp.mean(curvature, axis=(1, 2), keepdims=True) + precision(curvature).eps
-        rho = copies.stiffness[:, None, None] * (curvature + floor)
+        if depends_on_scale(constraints):
+            curvature = curvature + _FLOOR * xp.mean(curvature, axis=1, keepdims=True)
+        curvature = curvature + precision(curvature).eps ** 2
+        rho = copies.stiffness[:, None, None] * curvature
         self.rhos = self.layout.by_group(rho[..., None])
+        self.stiffness = copies.stiffness[:, None, None, None]
         self.total = len(copies.values) * xp.sum(rho, axis=1)[..., None]
         self.aims = [  # times ρ
-            total(rho * own[g] - pushes[g] for own, pushes in zip(*copies[:2], strict=True))
+            rho
+            * total(
+                own[g] - pushes[g] / self.stiffness for own, pushes in zip(*copies[:2], strict=True)
+            )
             for g, rho in enumerate(self.rhos)
         ]
 
@@ -141,27 +150,27 @@ class Pull:
         """The copies that are nearest to new profiles, and a step of the multipliers."""
         values, multipliers, terms = [], [], []
         for part, pushes in zip(parts(self.constraints), self.copies.multipliers, strict=True):
-            triples = list(zip(profiles, pushes, self.rhos, strict=True))
-            shifted = [profile + push / rho for profile, push, rho in triples]
+            shifts = [push / self.stiffness for push in pushes]
+            triples = list(zip(profiles, shifts, self.rhos, strict=True))
+            shifted = [profile + shift for profile, shift, _ in triples]
             own, penalty = nearest(self.problem, part, shifted, self.rhos)
             new, *found = zip(*map(_dual_step, own, triples), strict=True)
             cost, rise, strain = map(total, found)
             values.append(own)
-            multipliers.append(new)
+            multipliers.append(tuple(self.stiffness * shift for shift in new))
             terms.append((penalty + cost, rise, strain))
         copies = Copies(tuple(values), tuple(multipliers), self.copies.stiffness)
         return Moved(copies, *map(total, zip(*terms, strict=True)))
 
 
 def _dual_step(copy: Array, group: tuple[Array, Array, Array]) -> tuple[Array, ...]:
-    """A group's next multipliers, which are kept bounded (Andreani et al. 2008), and its terms."""
-    profile, push, rho = group
+    """A group's next multipliers over ρ, kept bounded (Andreani et al. 2008), and its terms."""
+    profile, shift, rho = group
     gap = profile - copy
-    step = rho * gap
-    new, strain = push + _DUAL_STEP * step, inner(step, gap)
-    most = _REACH * rho * row_norms(profile)
-    new = new * at_most(most / (row_norms(new) + precision(new).tiny), 1.0)
-    return new, 2 * inner(push, gap) + strain, 2 * inner(new - push, gap), 2 * strain
+    new, force = shift + _DUAL_STEP * gap, rho * gap
+    new = new * at_most(_REACH * row_norms(profile) / (row_norms(new) + precision(new).tiny), 1.0)
+    strain = inner(force, gap)
+    return new, 2 * inner(shift, force) + strain, 2 * inner(new - shift, force), 2 * strain
 
 
 def first_copies(problem: Problem, constraints: Combined, profiles: Groups) -> Copies:

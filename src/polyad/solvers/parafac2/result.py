@@ -11,7 +11,7 @@ from polyad.engine.batch import Blocks
 from polyad.engine.problem import Problem
 from polyad.kernels.arrays import conj, precision, real
 from polyad.kernels.factorisations import svd
-from polyad.kernels.norm import row_norms
+from polyad.kernels.norm import row_norms, unit_rows
 from polyad.kernels.polar import polar_of_tall
 from polyad.solvers.cp.components import Factors, canonical
 from polyad.solvers.parafac2 import direct, profiles
@@ -79,6 +79,8 @@ def solution(
     if copies:
         pairs = zip(_parted(shared * count**0.5, layout), layout.by_group(signs.mT), strict=True)
         own = [group * sign[..., None] for group, sign in pairs]
+        triples = zip(own, layout.rows, layout.heights, strict=True)
+        own = [xp.where(largest[0, 0] > 0, g, _flat(r, h, g)) for g, r, h in triples]
         polars = [polar_of_tall(group @ conj(factors[1])[:, None, ...]) for group in own]
     else:
         even = scaled((factors[0] * weights[..., None], *factors[1:]), scales, 1)
@@ -111,6 +113,12 @@ def known_scores(scores: Array, layout: Layout) -> Array:
     xp = namespace(scores)
     has_rows = layout.in_order([xp.any(rows >= 0, axis=2) for rows in layout.rows])
     return xp.where(has_rows[:, None, :], scores, 0.0)
+
+
+def _flat(rows: Array, height: int, like: Array) -> Array:
+    """A group's profiles where every component is dead: constant on each slice's own rows."""
+    is_own = (rows >= 0) | (height < rows.shape[2])
+    return unit_rows(namespace(like).astype(is_own, like.dtype))[..., None]
 
 
 def _joined(groups: profiles.Groups) -> Array:

@@ -15,12 +15,15 @@ from polyad.data.slices import Slices, shortened, within
 from polyad.engine.batch import Blocks
 from polyad.engine.monitor import Report
 from polyad.engine.problem import Method, Problem
-from polyad.kernels.arrays import conj, gaussian
+from polyad.kernels.arrays import at_least, conj, gaussian, precision
 from polyad.kernels.factorisations import qr
 from polyad.solvers.parafac2 import direct
 from polyad.solvers.parafac2.direct import on_profiles, slices_of
 from polyad.solvers.parafac2.result import flat_model
 
+MAX_ROUNDS = 100
+_ROUNDING = 4  # in units of ε: what a change of basis can feign as a gain
+_LEFT = 0.2  # of the gain of a round, which is taken as the rate at its end
 _POWERS = 1  # rounds of subspace iteration for the first basis
 _ITERATIONS, _SPENT = 40, 1e-3  # in a round, which ends once one gains this share of them all
 
@@ -70,17 +73,17 @@ def step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
     """Make `count` rounds."""
     xp, losses, gains = namespace(state.earlier), [], []
     for _ in range(count):
-        before, state = state.inner.loss, _refreshed(problem, state)
-        inner, gain = _iterated(problem, state)
+        inner, gain = _iterated(problem, state := _refreshed(problem, state))
         state = state._replace(inner=inner)
         losses.append(inner.loss)
-        gains.append(xp.where(xp.isinf(before), gain, xp.abs(before - inner.loss)))
+        gains.append(gain)
     errors, gained = (problem.relative(xp.stack(each)).mT for each in (losses, gains))
     cancellation = problem.family.cancellation(problem, state.blocks[:3])
-    return state, Report(errors, gained, gained[:, -1], cancellation)
+    rate = at_least(gained[:, -1] - _ROUNDING * precision(gained).eps, 0.0) * _LEFT
+    return state, Report(errors, gained, rate, cancellation)
 
 
-METHOD = Method(begin, step, None)
+METHOD = Method(begin, step, None, momentum=True)
 
 
 def _refreshed(problem: Problem, state: State) -> State:

@@ -19,6 +19,7 @@ from polyad.kernels.norm import unit_rows
 from polyad.kernels.svd import hidden_at_rank
 from polyad.solvers.cp.family import CP
 from polyad.solvers.parafac2 import rounds
+from polyad.solvers.parafac2.bridge import Bridge
 
 _SPARE_COLUMNS = 4  # beyond the rank, in the search
 _NOISY = 1e10  # in units of ε: a squared error that Gram matrices resolve with digits to spare
@@ -26,7 +27,7 @@ _FILL_TOL, _FILL_SWEEPS = 1e-4, 20
 _FILL_RIDGE, _ROW_RIDGE = 1e-3, 1e-4  # which hold back rows with few cells
 
 
-def for_fit(stack: Data, layout: Layout, rank: int, plan: Plan) -> Slices:
+def for_fit(stack: Data, layout: Layout, rank: int, plan: Plan, bridge: Bridge | None) -> Slices:
     """The slices, with any holes filled from the start or from a model of the stack."""
     basis = None
     if not stack.in_one_array:
@@ -36,6 +37,7 @@ def for_fit(stack: Data, layout: Layout, rank: int, plan: Plan) -> Slices:
         whole = _completed(stack, rank, plan)
     else:
         whole = _with_columns(stack, plan.init[1][2])
+    stack, whole = bridge.applied(stack, whole) if bridge else (stack, whole)
     width = min(rank + _SPARE_COLUMNS, whole.shape[1])
     leading, floor = _leading(whole, width, rank, basis is not None)
     is_noisy = bool(read(floor)[0] > _NOISY * precision(floor).eps)
@@ -43,10 +45,14 @@ def for_fit(stack: Data, layout: Layout, rank: int, plan: Plan) -> Slices:
     return data._replace(leading=leading, source=None if basis is None else stack)
 
 
-def for_columns(stack: Data, layout: Layout, columns: Array, floor: Array) -> Slices:
+def for_columns(
+    stack: Data, layout: Layout, columns: Array, floor: Array, bridge: Bridge | None = None
+) -> Slices:
     """The slices as far as a model with these columns, and about this error, can see them."""
     if stack.in_one_array:
-        return _sliced(stack, _with_columns(stack, columns), None, layout, floor, False)
+        whole = _with_columns(stack, columns)
+        stack, whole = bridge.applied(stack, whole) if bridge else (stack, whole)
+        return _sliced(stack, whole, None, layout, floor, False)
     basis = qr(columns.mT)[0].mT
     return _sliced(stack, rounds.narrow(stack, basis), basis, layout, floor, False)
 
