@@ -72,8 +72,9 @@ def test_planted_families_with_holes_or_weights(family):
 
 
 def test_starts_that_all_end_apart_give_a_warning():
+    noise = np.random.default_rng(2).standard_normal((12, 10, 8))
     with pytest.warns(polyad.ConvergenceWarning, match="No two starts agree"):
-        model = polyad.parafac2(SLICES, 3, constraints="nonnegative", starts=2, tol=1e-4)
+        model = polyad.parafac2(noise, 3, constraints="nonnegative", starts=2)
     assert np.ptp(model.info.start_errors) > 1e-3
 
 

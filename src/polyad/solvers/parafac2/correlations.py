@@ -18,6 +18,7 @@ _STAGES = (1.0, 30), (0.01, 10)
 _MOST_SLICES = 64  # of the largest, which are enough to find W
 _DAMPING = 1e-2, 1e-8  # the first and the least, as shares of the mean curvature
 _RIDGE = 1e-10  # keeps correlations inside ±1 where a slice lacks a component
+_SETTLED = 1e-4  # the share of its loss by which no try changes at the end
 _SIGN_ROUNDS = 3
 
 
@@ -92,6 +93,8 @@ def _descended(unmixing: np.ndarray, crosses: np.ndarray, smoothing: float, coun
         moved = point.unmixing - _step(point, damping)
         trial = _point(moved / np.linalg.norm(moved, axis=2, keepdims=True), crosses, smoothing)
         helps = trial.loss < point.loss
+        if np.all(np.abs(trial.loss - point.loss) < _SETTLED * point.loss):
+            break
         for own, new in zip(point, trial, strict=True):
             own[helps] = new[helps]
         damping = np.where(helps, np.maximum(damping / 4, _DAMPING[1]), 6 * damping)

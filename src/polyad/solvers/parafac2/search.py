@@ -1,7 +1,7 @@
 """The search for free profiles, whose local optima have wrong signs in some slices (Helwig 2013).
 
 It tries positive scores from one start, then starts that ignore signs, and then more positive ones.
-It ends early once a fit is as near the least possible error as noise allows.
+It ends early once a fit is as near the least possible error as noise allows, or is confirmed.
 """
 
 import math
@@ -20,10 +20,11 @@ from polyad.engine.outcome import Race
 from polyad.engine.problem import Problem
 from polyad.engine.race import race
 from polyad.kernels.arrays import eye, precision, real
-from polyad.solvers.parafac2 import correlations
+from polyad.solvers.parafac2 import correlations, gauss_newton
 from polyad.solvers.parafac2.direct import projections, slices_of, targets
 from polyad.solvers.parafac2.starts import beside, cross_products
 
+_BRIEF, _FINALISTS = 100, 3  # iterations of each race; and the starts that go on if none agree
 _ROUNDS = 10  # of flips; each fixes one score of every slice
 _PRICE = 9  # times the noise's variance that a negative sign must gain: three deviations
 _TRIES, _FEW_TRIES, _UNSIGNED_WORK = 12, 6, 1e9  # for each start, and at least; and their limit
@@ -61,16 +62,27 @@ def is_confirmed(data: Slices, rank: int, errors: np.ndarray, settings: Settings
 
 def continued(problem: Problem, starts: Blocks, first: Race, settings: Settings) -> Race:
     """The winner of the whole search, given its `first` race under `with_positive_scores`."""
-    data, (count, rank, _), ended = slices_of(problem), starts[0].shape, []
-    for raced in _races(problem, starts, first, settings):
-        rows = np.argsort(raced.errors, stable=True)
-        for place, row in enumerate(rows):
-            ended.append(_only(raced, row))
-            if place < 2:  # the winner, and one that may confirm it
-                ended[-1] = with_any_signs(problem, ended[-1], settings)
-        ended.sort(key=lambda each: _priced(data, each))
-        if is_explained(data, rank, ended[0].errors[0], settings.rule.tol):
+    data, (count, rank, _) = slices_of(problem), starts[0].shape
+    is_brisk = settings.rule.automatic and gauss_newton.suits(problem, rank)
+    brief, ended = settings.changed(_BRIEF) if is_brisk else settings, list[Race]()
+
+    def with_more(ended: list[Race], raced: Race, settings: Settings) -> list[Race]:
+        """The best two of a race are finished: its winner, and one that may confirm it."""
+        singles = [_only(raced, row) for row in np.argsort(raced.errors, stable=True)]
+        singles[:2] = (with_any_signs(problem, each, settings) for each in singles[:2])
+        return sorted(ended + singles, key=lambda each: _priced(data, each))
+
+    for done, raced in enumerate(_races(problem, starts, first, brief)):
+        ended = with_more(ended, raced, brief)
+        errors = np.concat([each.errors for each in ended])
+        if is_explained(data, rank, errors[0], settings.rule.tol):
             break
+        if done and is_confirmed(data, rank, errors, settings):
+            break
+    else:
+        if is_brisk and len(ended) > 1:
+            again = race(problem, _pooled(ended[:_FINALISTS]).blocks, settings)
+            ended = with_more(ended[_FINALISTS:], again, settings)
     return ended[0]._replace(source=_pooled(ended[:count]))
 
 
@@ -87,7 +99,8 @@ def _races(problem: Problem, starts: Blocks, first: Race, settings: Settings) ->
 def _unsigned_starts(problem: Problem, count: int, rank: int) -> Blocks:
     data = slices_of(problem)
     tries = min(
-        _TRIES * max(count, 3), int(_UNSIGNED_WORK / correlations.work(data.shape[0], rank))
+        min(rank**2, _TRIES) * max(count, 3),
+        int(_UNSIGNED_WORK / correlations.work(data.shape[0], rank)),
     )
     is_open = problem.modes[0].may_flip and not problem.modes[1].fixed
     if not is_open or precision(data.like).is_complex or tries < _FEW_TRIES:
