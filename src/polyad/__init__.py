@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from polyad import plot as plot
     from polyad import sklearn as sklearn
     from polyad.api.cp import cp as cp
+    from polyad.api.npls import npls as npls
     from polyad.api.parafac2 import parafac2 as parafac2
     from polyad.api.preprocess import Preprocessing as Preprocessing
     from polyad.api.preprocess import preprocess as preprocess
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from polyad.models.info import ConvergenceWarning as ConvergenceWarning
     from polyad.models.info import Info as Info
     from polyad.models.loading import load as load
+    from polyad.models.npls import NPLS as NPLS
     from polyad.models.parafac2 import PARAFAC2 as PARAFAC2
     from polyad.models.rescal import RESCAL as RESCAL
     from polyad.models.tensor_train import TensorTrain as TensorTrain
@@ -60,6 +62,7 @@ __version__ = "0.1.0"
 _MODULES = ("algebra", "diagnostics", "nn", "plot", "sklearn")
 _HOMES = {
     "api.cp": "cp",
+    "api.npls": "npls",
     "api.parafac2": "parafac2",
     "api.preprocess": "Preprocessing preprocess",
     "api.rescal": "rescal",
@@ -83,6 +86,7 @@ _HOMES = {
     "models.cp": "CP",
     "models.info": "ConvergenceWarning Info",
     "models.loading": "load",
+    "models.npls": "NPLS",
     "models.parafac2": "PARAFAC2",
     "models.rescal": "RESCAL",
     "models.tensor_train": "TensorTrain",

@@ -1,4 +1,4 @@
-"""scikit-learn transformers, for tensors whose first mode holds the samples."""
+"""scikit-learn estimators, for tensors whose first mode holds the samples."""
 
 import math
 from typing import TYPE_CHECKING, Any, Self
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from polyad.api.cp import cp
+from polyad.api.npls import npls
 from polyad.api.tucker import tucker
 from polyad.backend import ArrayLike, is_array, read
 from polyad.system import extras
@@ -14,44 +15,121 @@ from polyad.system.checks import Seed
 if not TYPE_CHECKING:
     extras.need("sklearn", "sklearn")
 
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    MultiOutputMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-__all__ = ["CPTransformer", "TuckerTransformer"]
+__all__ = ["NPLS", "CPTransformer", "TuckerTransformer"]
 
 
-class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Decompose `X`, and keep the result as ``model_``."""
-        options = self.get_params(deep=False)
-        del options["sample_shape"]
-        if isinstance(seed := options.pop("random_state"), np.random.RandomState):
-            seed = int(seed.randint(2**31 - 1))
-        self.model_ = self._decompose(self._tensor(X), seed=seed, **options)
-        row_shape = self.model_.shape[1:2] if self.sample_shape is None else self.sample_shape
-        self.n_features_in_ = math.prod(row_shape)
-        self._n_features_out = math.prod(self._feature_shape())
-        return self
+class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    _takes_sparse = True
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """A row of features for each sample, in NumPy."""
         check_is_fitted(self)
-        features = self.model_.transform(self._tensor(X))
-        features = read(features) if is_array(features) else features
-        return np.array(features).reshape(-1, self._n_features_out)
+        return _in_numpy(self.model_.transform(self._tensor(X))).reshape(-1, self._n_features_out)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
+        tags.input_tags.sparse = self._takes_sparse
         return tags
 
-    def _tensor(self, X: ArrayLike) -> ArrayLike:
+    def _seed(self) -> Seed:
+        state = self.random_state
+        return int(state.randint(2**31 - 1)) if isinstance(state, np.random.RandomState) else state
+
+    def _tensor(self, X: ArrayLike, is_fit: bool = False) -> ArrayLike:
+        """`X` once it is checked, with a table's columns in the order of the fit, and folded."""
+        names = None if is_fit else getattr(self, "feature_names_in_", None)
+        if names is not None and hasattr(X, "columns") and set(X.columns) == set(names):
+            X = X[list(names)]
+        # Labels and other libraries' arrays would not survive scikit-learn's conversion.
+        values, is_table = X, hasattr(X, "columns")
+        if (
+            isinstance(X, np.ndarray)
+            or is_table
+            or not (hasattr(X, "coords") or hasattr(X, "chunks") or is_array(X))
+        ):
+            options = {
+                "accept_sparse": self._takes_sparse and "csr",
+                "ensure_all_finite": "allow-nan",
+            }
+            X = X.filled(np.nan) if np.ma.is_masked(X) else X
+            values = check_array(
+                X, dtype=[float, np.float32], allow_nd=True, estimator=self, **options
+            )
+        validate_data(self, X if is_table else values, reset=is_fit, skip_check_array=True)
         if self.sample_shape is None:
-            return X
-        X = np.asarray(X)
-        if math.prod(X.shape[1:]) != math.prod(self.sample_shape):
-            raise ValueError(f"X has shape {X.shape}: a row cannot fold to {self.sample_shape}.")
-        return X.reshape(len(X), *self.sample_shape)
+            return X if hasattr(X, "iloc") and (is_fit or names is not None) else values
+        if math.prod(values.shape[1:]) != math.prod(self.sample_shape):
+            raise ValueError(
+                f"X has shape {values.shape}: a row cannot fold to {self.sample_shape}."
+            )
+        values = values.tocoo() if hasattr(values, "tocoo") else np.asarray(values)
+        return values.reshape((values.shape[0], *self.sample_shape))
+
+
+class _Transformer(_Estimator):
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Decompose `X`, and keep the result as ``model_``."""
+        options = self.get_params(deep=False)
+        del options["sample_shape"], options["random_state"]
+        self.model_ = self._decompose(self._tensor(X, is_fit=True), seed=self._seed(), **options)
+        self.n_iter_ = max(self.model_.info.iterations, 1)
+        self._n_features_out = math.prod(self._feature_shape())
+        return self
+
+
+class NPLS(MultiOutputMixin, RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Regression by multilinear partial least squares. As a transformer, it gives the scores.
+
+    Parameters
+    ----------
+    n_components, folds
+        The `rank` and `folds` of `polyad.npls`.
+    sample_shape, random_state
+        As for `CPTransformer`. The seed is that of the folds.
+    """
+
+    _takes_sparse = False
+
+    def __init__(
+        self,
+        n_components: Any = 2,
+        *,
+        folds: int = 10,
+        sample_shape: tuple[int, ...] | None = None,
+        random_state: Seed | np.random.RandomState = 0,
+    ) -> None:
+        self.n_components, self.folds = n_components, folds
+        self.sample_shape, self.random_state = sample_shape, random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike = None) -> Self:
+        """Regress `y` on `X`, row by row, and keep the result as ``model_``."""
+        if y is None:
+            raise ValueError("NPLS requires y to be passed, but the target y is None.")
+        x, y = self._tensor(X, is_fit=True), read(y) if is_array(y) else y
+        y, groups = (
+            check_array(y, ensure_2d=False, dtype=float),
+            groups if groups is None else np.asarray(groups),
+        )
+        self.model_ = npls(
+            x, y, self.n_components, groups=groups, folds=self.folds, seed=self._seed()
+        )
+        self._n_features_out = self.model_.rank
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The responses of each sample, in NumPy."""
+        check_is_fitted(self)
+        return _in_numpy(self.model_.predict(self._tensor(X)))
 
 
 class CPTransformer(_Transformer):
@@ -114,11 +192,19 @@ class TuckerTransformer(_Transformer):
         self.sample_shape, self.random_state = sample_shape, random_state
 
     def _decompose(self, x: ArrayLike, ranks: Any, **options: Any) -> Any:
-        others = np.ndim(x) - 1
+        others = x.ndim - 1
         ranks = list(ranks) if isinstance(ranks, tuple | list) else [ranks] * others
         if len(ranks) != others:
             raise ValueError(f"ranks needs {others} entries, one for each mode but the samples'.")
+        if others == 1 and ranks[0] and ranks[0] > x.shape[1]:
+            raise ValueError(
+                f"ranks={ranks[0]} is too high for X, which has {x.shape[1]} feature(s)."
+            )
         return tucker(x, [None, *ranks], **options)
 
     def _feature_shape(self) -> tuple[int, ...]:
         return tuple(self.model_.ranks[1:])
+
+
+def _in_numpy(result: Any) -> np.ndarray:
+    return np.array(read(result) if is_array(result) else result)
