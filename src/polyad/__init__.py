@@ -38,8 +38,11 @@ if TYPE_CHECKING:
     from polyad.constraints.unimodal import Unimodal as Unimodal
     from polyad.files.reading import read as read
     from polyad.losses.bernoulli import Bernoulli as Bernoulli
+    from polyad.losses.gamma import Gamma as Gamma
     from polyad.losses.gaussian import Gaussian as Gaussian
+    from polyad.losses.huber import Huber as Huber
     from polyad.losses.loss import Loss as Loss
+    from polyad.losses.negative_binomial import NegativeBinomial as NegativeBinomial
     from polyad.losses.poisson import Poisson as Poisson
     from polyad.models.cp import CP as CP
     from polyad.models.info import ConvergenceWarning as ConvergenceWarning
@@ -80,8 +83,11 @@ _HOMES = {
     "constraints.unimodal": "Unimodal",
     "files.reading": "read",
     "losses.bernoulli": "Bernoulli",
+    "losses.gamma": "Gamma",
     "losses.gaussian": "Gaussian",
+    "losses.huber": "Huber",
     "losses.loss": "Loss",
+    "losses.negative_binomial": "NegativeBinomial",
     "losses.poisson": "Poisson",
     "models.cp": "CP",
     "models.info": "ConvergenceWarning Info",

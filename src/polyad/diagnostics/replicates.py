@@ -15,6 +15,7 @@ from polyad.data.dense import weighted
 from polyad.engine.problem import Plan
 from polyad.inputs.arrays import without_gradient
 from polyad.inputs.labels import matched_factors
+from polyad.inputs.losses import as_loss
 from polyad.inputs.models import parts
 from polyad.inputs.opening import opened
 from polyad.inputs.options import Options
@@ -36,6 +37,13 @@ def opened_and_planned(
     given, x = Options.passed_on(asked), without_gradient(x)
     with opened(x, given, dense_for=dense_for) as tensor, planned_cp(tensor, given) as plan:
         yield tensor, plan
+
+
+def with_parameter(tensor: Tensor, rank: int, plan: Plan) -> Plan:
+    """`plan`, with any parameter of its loss estimated at this rank, so that deviances compare."""
+    if not plan.loss.is_open:
+        return plan
+    return plan._replace(loss=as_loss(fit_cp(tensor, rank, plan)[0].loss))
 
 
 def is_parafac2(model: object) -> bool:

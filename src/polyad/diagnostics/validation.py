@@ -74,7 +74,7 @@ def cross_validate(
 
 def _of_tensor(x: ArrayLike, rank: int, folds: int, fibres: Any, cp: dict[str, Any]) -> Found:
     with replicates.opened_and_planned(x, cp, "cross_validate") as (tensor, plan):
-        plan = replicates.blind(plan, tensor)
+        plan = replicates.with_parameter(tensor, rank, replicates.blind(plan, tensor))
         plan = plan if cp.get("tol") is not None else loosened(plan)
         if fibres is None:
             model = fit_cp(tensor, rank, plan)[0]

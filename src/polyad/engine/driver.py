@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import Array, compiled, first_array, is_traced, namespace
+from polyad.data import Data
 from polyad.data.hosvd import expanded
-from polyad.engine import easing, multiplicative, placing
+from polyad.engine import easing, estimation, multiplicative, placing
 from polyad.engine.batch import Blocks, for_each_start, side_by_side, take_starts
 from polyad.engine.loop import Settings
 from polyad.engine.outcome import Endpoints, Fit, Race
@@ -18,7 +19,7 @@ from polyad.engine.race import race, true_errors
 from polyad.engine.refresh import polished
 from polyad.engine.regularization import regularized
 from polyad.kernels.arrays import precision
-from polyad.losses.likelihood import without_spikes
+from polyad.losses.likelihood import without_misfits, without_spikes
 
 _START_TOL, _START_SWEEPS = 1e-3, 12  # of a least-squares fit that only starts one under a loss
 # The most starts under a loss, and the work that they may share. Multiplicative sweeps are cheap.
@@ -40,6 +41,8 @@ def fit(problem: Problem, plan: Plan) -> Fit:
         small = placing.on_the_host(problem, plan)
         if small and (found := _brought_back(fit(*small), small[0], problem)):
             return found
+        if estimation.is_open(problem):
+            return estimation.with_parameters(problem, plan, fit)
         return regularized(problem, _exact_fit(problem, plan), plan)
 
 
@@ -132,12 +135,18 @@ def _starts_for_loss(problem: Problem, plan: Plan) -> Blocks:
     count = None if any(mode.solver.by_prox for mode in problem.modes) else 1  # it may have traps
     settings = plan.settings.changed(_START_SWEEPS, tol=_START_TOL)
     rough = plan._replace(starts=count, settings=settings, regularize=False)
-    pilots = [without_spikes(data), data][: plan.starts] if loss.resists_spikes else [data]
-    fits = [fit(problem._replace(data=each, likelihood=None), rough).blocks for each in pilots]
+
+    def pilot(cells: Data) -> Blocks:
+        return fit(problem._replace(data=cells, likelihood=None), rough).blocks
+
+    fits = [pilot(without_spikes(data))] if loss.resists_spikes else []
+    if fits and not problem.likelihood.has_absent_zeros:
+        fits[0] = pilot(without_misfits(data, *problem.family.parts(fits[0])))
+    fits += [pilot(data)] if len(fits) != plan.starts else []
     first = side_by_side(fits, data.squared_norm.shape[0])
     most, work = _MULTIPLICATIVE_STARTS if loss.is_multiplicative else _NEWTON_STARTS
     cost = math.prod(data.like.shape) * (2 if data.in_one_array else first_array(first).shape[1])
-    count = plan.starts or max(len(pilots), min(most, int(work / cost)))
+    count = plan.starts or max(len(fits), min(most, int(work / cost)))
     return _with_random(problem, first, count, plan)
 
 

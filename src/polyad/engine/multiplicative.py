@@ -12,7 +12,6 @@ from polyad.engine.monitor import Monitor, Report
 from polyad.engine.problem import Problem
 from polyad.engine.terms import Reweighted
 from polyad.kernels.arrays import precision
-from polyad.losses.loss import positive
 
 _ROUNDS, _SWEEPS = 4, 10  # enough to tell good starts from bad, and to come from 32 to two
 _FINALISTS = 2
@@ -49,12 +48,12 @@ def _step(problem: Problem, state: sweep.State, count: int) -> tuple[sweep.State
     xp, term = namespace(state.rate), Reweighted(problem, state.blocks, ())
     likelihood, model = term.likelihood, term.model
     for slot in problem.family.free_slots(problem) * count:
-        ratios = likelihood.weighted(likelihood.cells.like / positive(term.values))
+        x, loss, values = likelihood.cells.like, likelihood.loss, term.values
         claimed, exposure = (
-            next(problem.family.systems(data, model, [slot])).rhs
-            for data in (likelihood.cells.with_values(ratios), likelihood.ones())
+            next(problem.family.systems(likelihood.as_data(part), model, [slot])).rhs
+            for part in (loss.claim(x, values), loss.exposure(x, values))
         )
-        model[slot] = model[slot] * claimed / (exposure + precision(ratios).tiny)
+        model[slot] = model[slot] * claimed / (exposure + precision(x).tiny)
         term.values = term.values_of(model)
     errors = xp.stack([problem.relative(term.loss())] * count, axis=1)
     report = Report(errors, 0 * errors, errors[:, 0], xp.ones_like(state.rate))

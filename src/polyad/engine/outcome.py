@@ -1,6 +1,6 @@
 """Picking each tensor's best start, and keeping what is to be said of it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Outcome(NamedTuple):
     """``(tensors, starts)``"""
     ridge: Array | None = None
     """That of each tensor, as a share of its mean weight, if any was undetermined without one."""
+    losses: tuple[Any, ...] = ()
+    """If any parameter was estimated: each coupled tensor's loss, or None for least squares."""
 
     @classmethod
     def direct(cls, error: Array) -> "Outcome":

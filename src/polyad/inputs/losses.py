@@ -1,6 +1,6 @@
 """Reading the `loss` argument, and refusing what does not suit it."""
 
-from polyad.backend import Array, compiled, known, namespace
+from polyad.backend import Array, compiled, is_traced, known, namespace
 from polyad.data import Data
 from polyad.inputs.arrays import check_detached
 from polyad.inputs.tensor import Tensor
@@ -45,11 +45,17 @@ def checked_likelihood(tensor: Tensor, loss: BuiltIn) -> tuple[Likelihood, Data]
     x, is_outside = _values(data, loss)
     if known(is_outside):
         raise ValueError(f"{name} needs {loss.domain}, but x holds other values.")
+    if is_open := loss.is_open:
+        if is_traced(x):
+            raise TypeError(
+                f"{name} cannot estimate its parameter while it is traced. Give it one."
+            )
+        loss = Likelihood(data.with_values(x), data.weights, loss).estimated(None, 0)
     likelihood, working = under_loss(data, x, loss)
     for fault, flag in loss.faults(x, working.bare_values(), likelihood.total).items():
         if known(flag):
             raise ValueError(f"{name} cannot be fitted: {fault}.")
-    return likelihood, working
+    return likelihood._replace(is_open=is_open), working
 
 
 @compiled

@@ -1,15 +1,19 @@
 """Data under a loss, which near any model is weighted least squares (Green 1984)."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from polyad.backend import Array, compiled, namespace
+from polyad.backend import Array, compiled, hosted, map_arrays, namespace, read
 from polyad.data import Data, Dense, Rows
 from polyad.kernels.arrays import choose, precision
 from polyad.kernels.norm import squared_norm
 from polyad.losses.loss import BuiltIn
 
+_SAMPLE = 10**5  # cells, which are enough to estimate a loss's parameter
+_MOST_SPENT = 0.5  # of the cells, that a model's parameters are taken to use up
+_MISFIT = 20  # times the median residual of a rough fit
 _ONE_SPIKE_IN = 5  # of the cells that are not zero, at most; a start needs only the signs of so few
 
 
@@ -26,6 +30,8 @@ class Likelihood(NamedTuple):
         The least value that the loss can take in each cell, or None if that is zero.
     squared_norm
         What errors are shares of: the null deviance, which is that of one value for all cells.
+    is_open
+        Whether the loss's parameter is only a first guess.
     """
 
     cells: Data
@@ -33,6 +39,7 @@ class Likelihood(NamedTuple):
     loss: BuiltIn
     least: Array | None = None
     squared_norm: Array = None
+    is_open: bool = False
 
     @property
     def has_absent_zeros(self) -> bool:
@@ -44,6 +51,34 @@ class Likelihood(NamedTuple):
         if self.weights is None:
             return self.cells.weighting()
         return self.cells.with_values(self.weights)
+
+    def as_data(self, values: Array | None) -> Data:
+        """The weighted `values` of the cells that are held, or with None the weights of all."""
+        return self.ones() if values is None else self.cells.with_values(self.weighted(values))
+
+    def estimated(self, values: Array | None, parameters: int) -> BuiltIn:
+        """The loss with the parameter that suits any model's values, on a sample of the cells."""
+        xp, x = namespace(self.cells.like), self.cells.like
+        seen = xp.ones_like(x) if self.weights is None else self.weights + 0 * x
+        count = float(read(xp.count_nonzero(seen)))
+        step = next(
+            k
+            for k in itertools.count(math.ceil(count / _SAMPLE))
+            if all(math.gcd(k, n) == 1 for n in x.shape)
+        )
+        x, seen, values = hosted(
+            map_arrays(lambda a: xp.reshape(a, (-1,))[::step], (x, seen, values))
+        )
+        spent = min(parameters * self.cells.like.shape[0] / count, _MOST_SPENT)
+        return self.loss.estimated(
+            x[seen > 0], values if values is None else values[seen > 0], spent
+        )
+
+    def under(self, loss: BuiltIn | None) -> "Likelihood":
+        """The same cells under another loss, or with None under this one as it stands."""
+        if loss is None:
+            return self._replace(is_open=False)
+        return _measured(self._replace(loss=loss, is_open=False))[0]
 
     def deviance(self, values: Array, core: Array | None, rows: Rows) -> Array:
         """Twice the loss that a model has above a perfect one's."""
@@ -120,19 +155,40 @@ class Likelihood(NamedTuple):
 @compiled
 def without_spikes(data: Data) -> Data:
     """`data` with its largest values cut down to the size of the next largest."""
-    xp = namespace(data.like)
-    values = xp.reshape(data.like, (data.like.shape[0], -1))
-    sizes = -xp.sort(-abs(values), axis=1, stable=False)
-    place = xp.count_nonzero(sizes, axis=1, keepdims=True) // _ONE_SPIKE_IN
-    limit = xp.take_along_axis(sizes, place, axis=1)
-    return data.holding(xp.reshape(xp.maximum(xp.minimum(values, limit), -limit), data.like.shape))
+    xp, limit = namespace(data.like), _size_exceeded(data.like, _ONE_SPIKE_IN)
+    return data.holding(xp.maximum(xp.minimum(data.like, limit), -limit))
+
+
+@compiled
+def without_misfits(data: Data, core: Array | None, rows: Rows) -> Data:
+    """`data` with holes where a rough model misses it by far more than usual."""
+    xp, weights = namespace(data.like), 1.0 if data.weights is None else data.weights
+    cells = data.with_values(data.like)
+    misses = abs(data.like - weights * cells.model_values(core, rows))
+    is_kept = xp.astype(misses <= _MISFIT * _size_exceeded(misses, 2), misses.dtype)
+    return data.with_values(data.like * is_kept, weights * is_kept).holding(data.like * is_kept)
+
+
+def _size_exceeded(values: Array, one_in: int) -> Array:
+    """For each tensor, the magnitude that one in so many of its nonzero values are above."""
+    xp = namespace(values)
+    sizes = -xp.sort(-abs(xp.reshape(values, (values.shape[0], -1))), axis=1, stable=False)
+    place = xp.count_nonzero(sizes, axis=1, keepdims=True) // one_in
+    return xp.take_along_axis(sizes, place, axis=1)[(..., *[None] * (values.ndim - 2))]
 
 
 @compiled
 def under_loss(data: Data, x: Array, loss: BuiltIn) -> tuple[Likelihood, Data]:
     """The values `x` in the cells of `data` under a loss, and least-squares data to start from."""
-    xp, size = namespace(x), float(math.prod(data.shape))
-    found = Likelihood(data.with_values(x), data.weights, loss)
+    found, working = _measured(Likelihood(data.with_values(x), data.weights, loss))
+    return found, data.holding(found.weighted(working))
+
+
+@compiled
+def _measured(found: Likelihood) -> tuple[Likelihood, Array]:
+    """With its least values and its null deviance; and the working values."""
+    data, loss = found.cells, found.loss
+    x, xp, size = data.like, namespace(data.like), float(math.prod(data.shape))
     mean = found.mean()
     null = loss.link(mean)[(..., *[None] * (x.ndim - 1))] + 0 * x
     # A link that is not declared can make nonsense of the mean.
@@ -145,4 +201,4 @@ def under_loss(data: Data, x: Array, loss: BuiltIn) -> tuple[Likelihood, Data]:
         deviance = deviance + 2 * (loss.slope_at_zero or 0.0) * mean * (size - data.held_cells)
     is_telling = deviance > max(loss.least_deviance, precision(x).tiny ** 0.5)
     found = found._replace(squared_norm=xp.where(is_telling, deviance, 1.0))
-    return found, data.holding(found.weighted(working))
+    return found, working

@@ -100,6 +100,26 @@ class BuiltIn(Loss):
         """Whether the model's values can be subtracted from the data."""
         return type(self).mean is Loss.mean
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it has a parameter that is still to be estimated."""
+        return False
+
+    def estimated(self, x: np.ndarray, m: np.ndarray | None, spent: float) -> "BuiltIn":
+        """The loss with the parameter that suits some cells and any model of them.
+
+        That model has used up the share `spent` of their degrees of freedom.
+        """
+        raise NotImplementedError
+
+    def claim(self, x: Array, m: Array) -> Array:
+        """If it is multiplicative: the negative part of the slope."""
+        raise NotImplementedError
+
+    def exposure(self, x: Array, m: Array) -> Array | None:
+        """The positive part, or None if that is 1."""
+        return None
+
     def for_user(self) -> Loss:
         """What a model shows as its loss."""
         return self

@@ -6,7 +6,7 @@ from polyad.backend import Array, namespace
 from polyad.kernels.arrays import precision
 from polyad.losses.loss import BuiltIn, positive
 
-_COLLAPSE = -0.999  # the share by which no step may change the rate of a count
+COLLAPSE = -0.999  # the share by which no step may change the rate of a count
 
 
 class Poisson(BuiltIn):
@@ -33,7 +33,10 @@ class Poisson(BuiltIn):
         xp = namespace(m)
         share = xp.where(x > 0, change / positive(m), 0.0)
         cost = x * (share - share**2 / 2 - xp.log1p(share))
-        return xp.where(share > _COLLAPSE, cost, 1 / precision(m).tiny)
+        return xp.where(share > COLLAPSE, cost, 1 / precision(m).tiny)
+
+    def claim(self, x: Array, m: Array) -> Array:
+        return x / positive(m)
 
     def variance(self, mean: Array) -> Array:
         return mean

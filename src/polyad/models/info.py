@@ -138,8 +138,9 @@ def _untried(modes: Sequence[Combined]) -> str:
 def described(job: Job, outcome: Outcome, core: Array | None, rows: Rows) -> dict[str, Any]:
     """The fields of a fitted model, other than its arrays."""
     (tensor, plan, problem), error, deviance = job, None, None
-    if problem.likelihood:
-        error, deviance = map(read, _under_loss(problem.likelihood, core, rows))
+    if likelihood := problem.likelihood:
+        likelihood = likelihood.under(next(iter(outcome.losses), None))
+        error, deviance = map(read, _under_loss(likelihood, core, rows))
         deviance = deviance * (1 if (scale := tensor.scaling.weight_scale) is None else read(scale))
     elif (
         problem.is_penalised or outcome.ridge is not None or tensor.scaling.weight_scale is not None
@@ -148,7 +149,7 @@ def described(job: Job, outcome: Outcome, core: Array | None, rows: Rows) -> dic
     return {
         "info": Info.of(outcome, tensor.scaling.batch_shape, error, deviance),
         "constraints": None if all(mode.is_free for mode in plan.modes) else plan.modes,
-        "loss": plan.loss.for_user(),
+        "loss": (likelihood or plan).loss.for_user(),
         "labels": tensor.labels,
         "chunks": tensor.chunks,
         "absent": tensor.absent,

@@ -46,6 +46,7 @@ def survey_cp(
         if held_out or split_half:
             tensor.in_memory("held_out or split_half")
         check_rank(tensor, ranks[-1], plan)
+        plan = replicates.with_parameter(tensor, ranks[-1], plan)
         mode, survey = tensor.mode(mode), _CPSurvey(tensor, plan)
         models, evidence, eps = survey.findings(ranks)
         replication = Replication(survey.tensor, survey.plan, mode, survey.noise)
