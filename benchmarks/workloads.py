@@ -108,6 +108,18 @@ def planted_peaks(heights, columns, rank, noise, seed=0):
     return slices, (np.ones(rank), [scores, blueprint, spectra], turns)
 
 
+def planted_blocks(shape, columns, held, noise, seed=0):
+    """A tensor and a matrix that share mode 0, and the factors planted in them.
+
+    `held` has a row for each of the two, with 1 for the components that it holds.
+    """
+    rng, weights = np.random.default_rng(seed), np.array(held, float)
+    factors = [rng.standard_normal((size, weights.shape[1])) for size in (*shape, columns)]
+    weights *= rng.uniform(0.5, 1.5, weights.shape)
+    tensor, matrix = from_factors(factors[:-1], weights[0]), factors[0] * weights[1] @ factors[-1].T
+    return [with_noise(each, noise, rng) for each in (tensor, matrix)], factors
+
+
 def single_cells(heights, genes=2000, programs=30, counts=150, seed=0):
     """Sparse logarithms of counts. Each cell mixes a few programs, as its sample favours them."""
     from scipy import sparse

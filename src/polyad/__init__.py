@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from polyad import nn as nn
     from polyad import plot as plot
     from polyad import sklearn as sklearn
+    from polyad.api.coupled import coupled as coupled
     from polyad.api.cp import cp as cp
     from polyad.api.npls import npls as npls
     from polyad.api.parafac2 import parafac2 as parafac2
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from polyad.losses.loss import Loss as Loss
     from polyad.losses.negative_binomial import NegativeBinomial as NegativeBinomial
     from polyad.losses.poisson import Poisson as Poisson
+    from polyad.models.coupled import Coupled as Coupled
     from polyad.models.cp import CP as CP
     from polyad.models.info import ConvergenceWarning as ConvergenceWarning
     from polyad.models.info import Info as Info
@@ -64,6 +66,7 @@ __version__ = "0.1.0"
 
 _MODULES = ("algebra", "diagnostics", "nn", "plot", "sklearn")
 _HOMES = {
+    "api.coupled": "coupled",
     "api.cp": "cp",
     "api.npls": "npls",
     "api.parafac2": "parafac2",
@@ -89,6 +92,7 @@ _HOMES = {
     "losses.loss": "Loss",
     "losses.negative_binomial": "NegativeBinomial",
     "losses.poisson": "Poisson",
+    "models.coupled": "Coupled",
     "models.cp": "CP",
     "models.info": "ConvergenceWarning Info",
     "models.loading": "load",

@@ -21,10 +21,11 @@ from polyad.inputs.problem import for_ranks
 from polyad.inputs.slices import OpenedSlices, joined, opened_slices, split_rows
 from polyad.inputs.tensor import Scaling
 from polyad.kernels.arrays import precision
+from polyad.models import fitting_slices
 from polyad.models.given import Fitted, as_model, of_kind
 from polyad.models.info import ConvergenceWarning, Info
 from polyad.models.parafac2 import PARAFAC2
-from polyad.solvers.parafac2 import family, fitting
+from polyad.solvers.parafac2 import family
 from polyad.solvers.parafac2.result import MOST_GAP, Solution
 from polyad.solvers.parafac2.rounds import MAX_ROUNDS
 from polyad.system.checks import Seed, one_of, whole_number
@@ -126,7 +127,7 @@ def fit_parafac2(
     plan = for_ranks(plan, tensor, (len(heights), max(heights), columns), [rank] * 3)
     if not isinstance(plan.init, str):
         plan = plan._replace(init=_start(plan.init, given, rank))
-    found, outcome, (ends, errors, _), is_confirmed = fitting.fit(given, rank, plan)
+    found, outcome, (ends, errors, _), is_confirmed = fitting_slices.fit(given, rank, plan)
     weights, factors, projections, profiles = _for_user(found, tensor.scaling)
     if any(mode.solver.by_prox for mode in plan.modes):
         scores, loadings = (plan.modes[m].obeyed(factors[m], weights) for m in (0, 2))

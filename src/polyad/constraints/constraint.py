@@ -7,7 +7,7 @@ from typing import ClassVar
 from polyad.backend import Array, namespace
 from polyad.constraints.admm import Dual, admm
 from polyad.constraints.subproblem import Frame, Relaxed, Subproblem
-from polyad.kernels.arrays import precision, real
+from polyad.kernels.arrays import precision, real, total
 from polyad.kernels.norm import row_norms
 from polyad.system.checks import real_number
 
@@ -185,7 +185,9 @@ class Penalty(Direct):
         """What the `measure` of each row costs, with every other factor at unit norm."""
         assert frame is not None
         units = frame.scale ** (self.degree - 2) / frame.weight_scale
-        return self.strength * units * frame.norms**self.degree
+        return total(
+            [self.strength * units * frame.norms**self.degree, *map(self.cost, frame.others)]
+        )
 
     def charge(self, rows: Array, frame: Frame) -> Array:
         return namespace(rows).sum(self.cost(frame) * self.measure(rows), axis=(1, 2))

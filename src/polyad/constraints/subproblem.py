@@ -1,7 +1,7 @@
 """One factor's penalised least-squares problem, seen from its current value."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from polyad.backend import Array, namespace
 from polyad.data import Equations
@@ -22,12 +22,15 @@ class Frame(NamedTuple):
         The product of the other factors' norms, which differs if they are fixed or on the simplex.
     scale, weight_scale
         What the data and its cell weights were divided by.
+    others
+        The factor's frames in any other tensors that share it.
     """
 
     sizes: Array
     norms: Array = 1.0
     scale: Array = 1.0
     weight_scale: Array = 1.0
+    others: tuple[Any, ...] = ()
 
     def seen(self, rows: Array) -> Array:
         """``(starts, size, rank)``: the factor times the weights, in the data's units."""

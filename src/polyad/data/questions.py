@@ -253,6 +253,11 @@ class Data:
             return real(xp.vecdot(*self._core_slices(core, rows, mode)))
         return real(xp.sum(conj(own) * (self.factor_gram(core, rows, mode) @ own), axis=1))
 
+    def component_squares(self, rows: Model) -> Array:
+        """``(batch, rank)``: each CP component's weighted sum of squares."""
+        equations = next(self.equations(list(rows), [0]))
+        return namespace(rows[0]).sum(equations.diagonal() * abs(rows[0]) ** 2, axis=2)
+
     def _core_slices(self, core: Array, rows: Rows, mode: int) -> tuple[Array, Array]:
         seen = self._unweighted_operator(without(rows, mode))(core)
         return unfolded(core, self.axes[mode]), unfolded(seen, self.axes[mode])

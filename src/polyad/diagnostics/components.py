@@ -86,8 +86,7 @@ def tidy(model: object) -> Any:
 
 @compiled
 def _shares(data: Data, rows: tuple[Array, ...]) -> Array:
-    xp, equations = namespace(rows[0]), next(data.equations(list(rows), [0]))
-    return data.relative(xp.sum(equations.diagonal() * xp.abs(rows[0]) ** 2, axis=2)[0, :])
+    return data.relative(data.component_squares(list(rows))[0, :])
 
 
 @compiled

@@ -127,7 +127,7 @@ def slabs(model: Model, tensor: Tensor, mode: Mode) -> Slabs:
     labels = model.labels if is_stacked else tensor.labels
     mode = mode_index(mode, len(model.shape), names=labels.names if labels else ())
     axis = int(mode == 2) if is_stacked else mode
-    units = tensor.weight_scale() * (1 if misfit.likelihood else tensor.scale() ** 2)
+    units = tensor.loss_unit(misfit.likelihood is None)
     squares, cells = misfit.slice_squares([axis])[0] * units, tensor.slice_cells(axis)
     if misfit.likelihood and misfit.likelihood.has_absent_zeros:  # which add next to nothing
         cells = np.maximum(read(tensor.data.slice_sums(1 + 0 * tensor.data.like, axis))[0], 1)

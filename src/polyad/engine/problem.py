@@ -38,6 +38,8 @@ class Problem(NamedTuple):
         The data under its loss, or None for least squares.
     coupled
         Further tensors, whose losses add to this one's. Their `ties` say which blocks they share.
+    importance
+        ``(1,)``: what the loss of a coupled tensor is multiplied by, or None.
     """
 
     family: "Family"
@@ -47,6 +49,7 @@ class Problem(NamedTuple):
     ridge: Array | None = None
     likelihood: Likelihood | None = None
     coupled: "tuple[Problem, ...]" = ()
+    importance: Array | None = None
 
     @classmethod
     def plain(cls, family: "Family", data: Data) -> "Problem":
@@ -71,8 +74,12 @@ class Problem(NamedTuple):
         """Losses as shares of that of a model which explains nothing."""
         if not (self.coupled or self.likelihood):
             return self.data.relative(losses)
-        nulls = (each.likelihood or each.data for each in (self, *self.coupled))
-        return losses / sum(each.squared_norm for each in nulls)
+        terms = self, *self.coupled
+        return losses / sum(p.counted((p.likelihood or p.data).squared_norm) for p in terms)
+
+    def counted(self, losses: Array) -> Array:
+        """Anything that is proportional to this tensor's loss, as it counts in the objective."""
+        return losses if self.importance is None else self.importance[0] * losses
 
 
 class Plan(NamedTuple):

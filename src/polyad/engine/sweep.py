@@ -9,14 +9,14 @@ import functools
 import operator
 from typing import NamedTuple
 
-from polyad.backend import Array, compiled, first_array, namespace
+from polyad.backend import Array, compiled, first_array, map_arrays, namespace
 from polyad.constraints.admm import Dual
 from polyad.constraints.combined import Update
-from polyad.data import Slots
+from polyad.data import Equations, Slots
 from polyad.engine.batch import Blocks
 from polyad.engine.monitor import Report
 from polyad.engine.problem import Method, Problem
-from polyad.engine.terms import Reweighted, Term, backtracked, shortening
+from polyad.engine.terms import Reweighted, Term, backtracked, demands_of, shortening
 from polyad.kernels.arrays import full, real, total
 
 Duals = tuple[Dual | None, ...]
@@ -57,12 +57,15 @@ class Sweep:
         places, dual = self.places[block], self.duals[block]
         (term, slot), others = places[0], places[1:]
         problem, family, model = term.problem, term.family, term.model
-        system = term.system(slot, None if others or dual else stretch)
-        for each, own in others:
-            system = system.plus(each.system(own, None))
-        new = family.update(problem, model, slot, system, stretch, dual)
+        if others or problem.importance is not None:
+            systems = [map_arrays(t.problem.counted, t.system(own, None)) for t, own in places]
+            system, demands = functools.reduce(Equations.plus, systems), demands_of(places)
+            new = demands.update(system, model[slot], stretch, dual)
+        else:
+            system = term.system(slot, None if dual else stretch)
+            new = family.update(problem, model, slot, system, stretch, dual)
         if reweighted := self.reweighted[block]:
-            shortened = new.shortened or shortening(term, slot, system, new, dual)
+            shortened = new.shortened or shortening(places, system, new, dual)
             new = backtracked(reweighted, shortened, new, stretch)
         elif measuring and new.settled is None:
             if (removed := new.residual) is None:
@@ -76,7 +79,7 @@ class Sweep:
     def loss(self) -> Array:
         """The objective, as the last updates computed it."""
         penalties = [term.family.penalty(term.problem, term.model) for term in self.penalised]
-        return total([term.loss() for term in self.terms] + penalties)
+        return total([term.problem.counted(term.loss()) for term in self.terms] + penalties)
 
 
 def sweeps(stride: int | None, limit: int | None = None) -> Method:

@@ -10,7 +10,7 @@ from typing import Any
 
 from polyad.backend import Array, namespace, repeat
 from polyad.constraints.admm import State
-from polyad.constraints.combined import Update
+from polyad.constraints.combined import Demands, Update
 from polyad.data import Equations, Model
 from polyad.data.questions import EntryRule
 from polyad.engine.batch import Blocks
@@ -95,7 +95,7 @@ class Reweighted(Term):
         """The change of the values if a slot took `value`, and the deviance that `system` hid."""
         xp, model = namespace(value), self.model
         change = self.values_of([*model[:slot], value - model[slot], *model[slot + 1 :]])
-        hidden = self.likelihood.remainders(self.values, change)
+        hidden = self.problem.counted(self.likelihood.remainders(self.values, change))
         if by_entry:
             return change, self.likelihood.cells.slice_sums(hidden, slot)
         return change, xp.sum(hidden, axis=tuple(range(1, hidden.ndim)))[:, None]
@@ -108,9 +108,19 @@ def _row_rule(problem: Problem, model: Model, stretches: list[Array], slot: int)
     return lambda equations, current: demands.update(equations, current, stretch, None).value
 
 
-def shortening(term: Term, slot: int, equations: Equations, new: Update, dual: State) -> Shortened:
+def demands_of(places: Sequence[tuple[Term, int]]) -> Demands:
+    """What is asked of a block by all the slots that it fills."""
+    first, *others = (term.family.demands(term.problem, term.model, slot) for term, slot in places)
+    ridges = [each.ridge for each in (first, *others) if each.ridge is not None]
+    frame = first.frame and first.frame._replace(others=tuple(d.frame for d in others if d.frame))
+    return Demands(first.constraints, frame, total(ridges) if ridges else None)
+
+
+def shortening(
+    places: Sequence[tuple[Term, int]], equations: Equations, new: Update, dual: State
+) -> Shortened:
     """Steps shorter than `new`: along its line, or if that leaves the set, with more damping."""
-    demands = term.family.demands(term.problem, term.model, slot)
+    demands, (term, slot) = demands_of(places), places[0]
     current, full = term.model[slot], new.value
     local = demands.posed(equations, current)
 
@@ -130,7 +140,7 @@ def shortening(term: Term, slot: int, equations: Equations, new: Update, dual: S
 def backtracked(places: Sequence[Any], shortened: Shortened, new: Update, stretch: Array) -> Update:
     """`new`, after halving the step of each entry of a block that would lose under a loss."""
     term, slot = places[0]
-    modes, null = term.problem.modes, term.likelihood.squared_norm
+    modes, null = term.problem.modes, term.problem.counted(term.likelihood.squared_norm)
     entries = new.value.shape[2] if slot < len(modes) and modes[slot].by_entry else 1
     xp, slack = namespace(null), precision(null).eps * null[:, None] / entries
 

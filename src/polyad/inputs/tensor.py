@@ -99,6 +99,10 @@ class Tensor(NamedTuple):
         scale = self.scaling.weight_scale
         return 1.0 if scale is None else float(read(scale)[0])
 
+    def loss_unit(self, is_squared_error: bool) -> float:
+        """What a single tensor's loss is multiplied by, to be in the user's units."""
+        return self.weight_scale() * (self.scale() ** 2 if is_squared_error else 1)
+
     def norm(self) -> float:
         """‖x‖ of a single tensor, in the user's units."""
         return math.sqrt(read(self.data.squared_norm)[0]) * self.scale()

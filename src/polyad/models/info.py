@@ -13,6 +13,7 @@ from polyad.engine.monitor import Status
 from polyad.engine.outcome import Outcome
 from polyad.engine.problem import Plan
 from polyad.inputs.problem import Job
+from polyad.inputs.tensor import Tensor
 from polyad.losses.likelihood import Likelihood
 from polyad.system.warn import warn
 
@@ -138,14 +139,10 @@ def _untried(modes: Sequence[Combined]) -> str:
 def described(job: Job, outcome: Outcome, core: Array | None, rows: Rows) -> dict[str, Any]:
     """The fields of a fitted model, other than its arrays."""
     (tensor, plan, problem), error, deviance = job, None, None
-    if likelihood := problem.likelihood:
-        likelihood = likelihood.under(next(iter(outcome.losses), None))
-        error, deviance = map(read, _under_loss(likelihood, core, rows))
-        deviance = deviance * (1 if (scale := tensor.scaling.weight_scale) is None else read(scale))
-    elif (
-        problem.is_penalised or outcome.ridge is not None or tensor.scaling.weight_scale is not None
-    ):
-        error = read(_plain_error(tensor.data, core, rows))
+    likelihood = problem.likelihood and problem.likelihood.under(next(iter(outcome.losses), None))
+    is_weighted = tensor.scaling.weight_scale is not None
+    if likelihood or is_weighted or problem.is_penalised or outcome.ridge is not None:
+        error, deviance = plain_error(tensor, likelihood, core, rows)
     return {
         "info": Info.of(outcome, tensor.scaling.batch_shape, error, deviance),
         "constraints": None if all(mode.is_free for mode in plan.modes) else plan.modes,
@@ -154,6 +151,16 @@ def described(job: Job, outcome: Outcome, core: Array | None, rows: Rows) -> dic
         "chunks": tensor.chunks,
         "absent": tensor.absent,
     }
+
+
+def plain_error(
+    tensor: Tensor, likelihood: Likelihood | None, core: Array | None, rows: Rows
+) -> tuple[Array, Array | None]:
+    """A model's squared relative error, without weights or penalties; and any deviance."""
+    if likelihood is None:
+        return read(_plain_error(tensor.data, core, rows)), None
+    error, deviance = map(read, _under_loss(likelihood, core, rows))
+    return error, deviance * (1 if (scale := tensor.scaling.weight_scale) is None else read(scale))
 
 
 def warn_unless_converged(info: Info | None, plan: Plan) -> None:

@@ -69,6 +69,7 @@ def _model(archive: Any, own: Own) -> Any:
     labels, constraints = description["labels"], description["constraints"]
     model = kind(
         **parts,
+        **kind._from_settings(description.get("settings"), own),
         info=Info(**{n: v if v.ndim else v.item() for n, v in facts.items()}) if facts else None,
         labels=labels and stored_labels.decoded(labels),
         constraints=constraints and tuple(decoded_mode(mode, own) for mode in constraints),

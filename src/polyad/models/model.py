@@ -309,6 +309,15 @@ class Model(ABC):
         """By name, DataFrames of what follows from its arrays and is worth exporting."""
         return {}
 
+    def _settings(self) -> Any:
+        """Any further fields, as JSON holds them."""
+        return None
+
+    @classmethod
+    def _from_settings(cls, settings: Any, own: Any) -> dict[str, Any]:
+        """The way back from `_settings`, given the user's `own` objects."""
+        return {}
+
     def _arrays(self) -> list[Array]:
         return arrays_in(tuple(getattr(self, name) for name in self._parts))
 

@@ -9,10 +9,11 @@ from polyad.inputs.models import beside
 from polyad.inputs.options import Options
 from polyad.inputs.slices import opened_slices, slice_sums
 from polyad.kernels.arrays import send
+from polyad.models.fitting_slices import scores_of
 from polyad.models.info import Info, warn_unless_converged
 from polyad.models.model import Model
 from polyad.models.new_samples import TOL
-from polyad.solvers.parafac2 import family, fitting
+from polyad.solvers.parafac2 import family
 from polyad.system.checks import Mode, mode_index
 
 _USUAL_ERROR = 0.01  # of a model that was not fitted here, which sets the pull on short slices
@@ -35,7 +36,7 @@ def slice_scores(
         error = model.info.relative_error if model.info else _USUAL_ERROR
         plan = plan._replace(modes=model.constraints or (FREE,) * 3)
         has_signs = bool(np.any(read(model[1][0]).real < 0))
-        scores, squares, outcome = fitting.scores_of(given, plan, shared, error, has_signs)
+        scores, squares, outcome = scores_of(given, plan, shared, error, has_signs)
         warn_unless_converged(Info.of(outcome, ()), plan)
         sums = slice_sums(read(squares)[0], given.heights)[None]
         found = scores.mT, send(np.sqrt(sums * tensor.weight_scale()), squares)

@@ -36,6 +36,8 @@ def save(model: Any, path: PathLike) -> None:
         "absent": model.absent,
         "chunks": model.chunks,
     }
+    if (settings := model._settings()) is not None:
+        description["settings"] = settings
     text = np.frombuffer(json.dumps(description).encode("ascii"), np.uint8)
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, polyad_format=FORMAT, description=text, **arrays)

@@ -11,7 +11,6 @@ import numpy as np
 from polyad.backend import Array, compiled, namespace
 from polyad.data import Data, Dense
 from polyad.data.dense import weighted
-from polyad.inputs.slices import OpenedSlices
 from polyad.kernels.arrays import precision, send
 from polyad.kernels.norm import squared_norm
 
@@ -26,12 +25,9 @@ class Bridge(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, given: OpenedSlices) -> "Bridge | None":
-        """That of some slices, unless every row has an observed cell."""
-        if (is_seen := given.tensor.slice_cells(0) > 0).all():
-            return None
-        rows, like = np.arange(len(is_seen)), given.tensor.data.like
-        owners = np.repeat(np.arange(len(given.heights)), given.heights)
+    def of(cls, is_seen: np.ndarray, heights: tuple[int, ...], like: Array) -> "Bridge":
+        """That of slices of which only some rows have an observed cell."""
+        rows, owners = np.arange(len(is_seen)), np.repeat(np.arange(len(heights)), heights)
         before = np.maximum.accumulate(np.where(is_seen, rows, 0))
         after = np.minimum.accumulate(np.where(is_seen, rows, rows[-1])[::-1])[::-1]
         is_inside = is_seen[before] & is_seen[after] & (owners[before] == owners[after])

@@ -12,7 +12,6 @@ from polyad.constraints.nonnegative import Nonnegative
 from polyad.data import Data, Dense
 from polyad.data.dense import weighted
 from polyad.engine.batch import Blocks
-from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision, real, send
 from polyad.kernels.norm import squared_norm
 from polyad.solvers.parafac2.profiles import depends_on_scale
@@ -22,12 +21,11 @@ Scales = tuple[Array, Array] | None
 
 
 def evened(
-    tensor: Tensor, heights: tuple[int, ...], modes: tuple[Combined, ...]
+    data: Data, heights: tuple[int, ...], modes: tuple[Combined, ...]
 ) -> tuple[Data, Scales]:
     """The stack with the same objective and weights nearer to 1, unless a constraint would see."""
-    data = tensor.data
     is_blind = all(type(item) is Nonnegative for mode in modes[::2] for item in mode)
-    if tensor.scaling.weight_scale is None or not is_blind or depends_on_scale(modes[1]):
+    if not is_blind or depends_on_scale(modes[1]):
         return data, None
     xp, limits = namespace(data.like), precision(data.like)
     values, weights = (

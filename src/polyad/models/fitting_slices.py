@@ -32,7 +32,9 @@ def fit(given: OpenedSlices, rank: int, plan: Plan) -> tuple[Solution, Outcome, 
     _check(modes)
     family = PARAFAC2(rank, modes[1].keeping(lambda item: not _is_met_by_shared(item)))
     plan = plan._replace(modes=(modes[0], modes[1].keeping(_is_met_by_shared), modes[2]))
-    even, scales = weighting.evened(tensor, heights, modes)
+    even, scales = tensor.data, None
+    if tensor.scaling.weight_scale is not None:
+        even, scales = weighting.evened(even, heights, modes)
     if not isinstance(plan.init, str):
         weights = plan.init[0] / tensor.scale()
         plan = plan._replace(init=(weights, weighting.scaled(plan.init[1], scales, 1)))
@@ -130,7 +132,10 @@ def _layout(given: OpenedSlices, family: PARAFAC2) -> Layout:
 
 
 def _bridge(given: OpenedSlices, family: PARAFAC2) -> Bridge | None:
-    return Bridge.of(given) if family.profiles.items else None
+    is_seen = given.tensor.slice_cells(0) > 0
+    if is_seen.all() or not family.profiles.items:
+        return None
+    return Bridge.of(is_seen, given.heights, given.tensor.data.like)
 
 
 def _as_needed(data: Slices, family: PARAFAC2) -> Slices:
