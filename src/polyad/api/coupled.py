@@ -76,7 +76,7 @@ def coupled(
     init
         ``"auto"``, or a coupled model to go on from.
     starts, tol, max_iter, seed, progress
-        As for `cp`. The defaults are ``tol=1e-9, max_iter=2000``.
+        As for `cp`. The defaults are ``tol=1e-9, max_iter=2000``, with ``tol=1e-7`` under another loss.
 
     Examples
     --------
@@ -105,7 +105,14 @@ def planned_blocks(
     names = mode_names(named, modes)
     holders = [all(sum(name in other for other in names) > 1 for name in own) for own in names]
     with opened_blocks(named, names, options, holders) as given:
-        options, usual = replace(options, loss="gaussian"), (solver.TOL, solver.MAX_ITER)
+        for key, tensor in zip(given.keys, given.tensors, strict=True):
+            if not read(tensor.data.squared_norm)[0]:
+                raise ValueError(
+                    f"Block {key!r} holds only zeros, so it cannot be weighed against the others."
+                )
+        is_plain = all(loss.is_squared_error for loss in given.losses)
+        usual = solver.TOL if is_plain else solver.LOSS_TOL, solver.MAX_ITER
+        options = replace(options, loss="gaussian")
         with options.planned(given.tensors[0], "Coupled", *usual, None, given.names) as plan:
             yield given, plan._replace(modes=_for_all_blocks(plan.modes, given))
 
@@ -119,12 +126,15 @@ def fit_coupled(given: OpenedBlocks, rank: int, plan: Plan, sparsity: float) -> 
     )
     plan = for_ranks(plan, first, given.sizes, [rank] * count)
     jobs, modes = _jobs(given, rank, plan)
-    terms = tuple(solver.counted(job.problem, 1 / _null(job.problem), sparsity) for job in jobs)
+    nulls = ((job.problem.likelihood or job.problem.data).squared_norm for job in jobs)
+    terms = tuple(
+        solver.counted(job.problem, 1 / n, sparsity) for job, n in zip(jobs, nulls, strict=True)
+    )
     if not isinstance(plan.init, str):
         plan = plan._replace(init=_start(plan.init, given, jobs, rank))
     with np.errstate(all="ignore"):
         rows, outcome, _ = solver.fit(solver.joined(terms), plan)
-        rows, ties = _without_unseen(rows, terms), tuple(term.family.ties for term in terms)
+        rows, ties = solver.without_unseen(rows, terms), tuple(term.family.ties for term in terms)
         weights, unit = solver.canonical(rows, ties, modes)
         members, shares, signed = [], [], []
         for b, (job, loss) in enumerate(itertools.zip_longest(jobs, outcome.losses)):
@@ -212,11 +222,6 @@ def _start(init: object, given: OpenedBlocks, jobs: list[Job], rank: int) -> Blo
     return tuple(rows)
 
 
-def _null(term: Problem) -> Array:
-    null = (term.likelihood or term.data).squared_norm
-    return namespace(null).where(null > 0, null, 1.0)
-
-
 def _member(
     given: OpenedBlocks, number: int, tensor: Tensor, likelihood: Likelihood | None, rows: Rows
 ) -> Member:
@@ -231,20 +236,6 @@ def _member(
     loss = (likelihood.loss if likelihood else given.losses[number]).for_user()
     return Member(
         given.keys[number], modes, loss, tensor.absent, null, left / tensor.cells(), error, deviance
-    )
-
-
-@compiled
-def _without_unseen(blocks: Blocks, terms: tuple[Problem, ...]) -> Blocks:
-    """Zeros for the entries that no block has a cell of."""
-    seen: list[Array] = [False] * len(blocks)
-    for term in terms:
-        for slot, tie in enumerate(term.family.ties):
-            coverage = term.data.coverage(slot)
-            seen[tie] = seen[tie] | (True if coverage is None else coverage[:, None, :] > 0)
-    return tuple(
-        rows if own is True else namespace(rows).where(own, rows, 0.0)
-        for rows, own in zip(blocks, seen, strict=True)
     )
 
 

@@ -55,17 +55,24 @@ def sparse_rows(named: Mapping[str, ArrayLike]) -> tuple[ArrayLike, Array | None
     for name, x in named.items():
         if getattr(x, "fill_value", 0) != 0:
             raise ValueError(f"{name} has the fill value {x.fill_value}, and sparse slices need 0.")
-        if is_instance(x, *_KINDS[2]):
-            x = sparse.coo_array(((x := x.asformat("coo")).data, tuple(x.coords)), x.shape)
-        elif is_array(x) and (stored := backend_of(x).stored_cells(x)):
-            check_detached(beside := as_floating(stored[1], name), "A sparse x")
-            x = sparse.coo_array((read(beside), tuple(map(read, stored[0]))), tuple(x.shape))
-        elif is_array(x):
-            x = read(x)
+        x, own = in_scipy(x, name)
+        beside = beside if own is None else own
         matrices.append(sparse.csr_array(x if x.ndim == 2 else x.reshape(-1, x.shape[-1])))
         if np.isnan(matrices[-1].data).any():
             raise ValueError(f"{name} holds NaN, but sparse slices cannot have missing cells.")
     return sparse.vstack(matrices, format="csr"), beside
+
+
+def in_scipy(x: ArrayLike, name: str) -> tuple[ArrayLike, Array | None]:
+    """Any library's sparse array as SciPy's, or a dense one as NumPy's; and any values it had."""
+    from scipy.sparse import coo_array
+
+    if is_instance(x, *_KINDS[2]):
+        return coo_array(((x := x.asformat("coo")).data, tuple(x.coords)), x.shape), None
+    if is_array(x) and (stored := backend_of(x).stored_cells(x)):
+        check_detached(values := as_floating(stored[1], name), "A sparse x")
+        return coo_array((read(values), tuple(map(read, stored[0]))), tuple(x.shape)), values
+    return read(x) if is_array(x) else x, None
 
 
 def _as_data(

@@ -174,6 +174,9 @@ class Coupled(Model):
         names = extras.pandas().Index([member.name for member in self.members], name="block")
         return {"shares": Labels(("block",), (names,)).frame(0, read(self.shares))}
 
+    def _members(self) -> dict[Any, Model]:
+        return dict(zip(self.blocks.names, self.blocks, strict=True))
+
     def _settings(self) -> Any:
         return [vars(member) | {"loss": encoded_loss(member.loss)} for member in self.members]
 

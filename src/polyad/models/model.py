@@ -309,6 +309,10 @@ class Model(ABC):
         """By name, DataFrames of what follows from its arrays and is worth exporting."""
         return {}
 
+    def _members(self) -> dict[Any, "Model"]:
+        """By name, the model of each block, if there are several."""
+        return {}
+
     def _settings(self) -> Any:
         """Any further fields, as JSON holds them."""
         return None

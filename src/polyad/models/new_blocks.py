@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.backend import Array, read
+from polyad.backend import Array, namespace, read
 from polyad.constraints.combined import FIXED, FREE, Demands
 from polyad.engine.problem import Problem
 from polyad.engine.race import race
@@ -63,7 +63,14 @@ def block_scores(model: Any, new: object, mode: Mode, mask: Any, cell_weights: A
                 tensor, plan._replace(modes=tuple(slots), loss=loss), CP(model.rank, ties=ties)
             )
             factors = [model.factors[model.names.index(name)] for name in modes if name != sample]
-            factors[0] = factors[0] * (model.weights[b, :] / job.tensor.scale())
+            holds = coupled.are_held(
+                model.shares[b, :], model.members[b].noise, model.blocks[keys[b]].shape
+            )
+            factors[0] = (
+                factors[0]
+                * namespace(holds).where(holds, model.weights[b, :], 0.0)
+                / job.tensor.scale()
+            )
             start += [beside(f, tensor, tuple(f.shape), "The model").mT for f in factors]
             importance = full(
                 (1,),

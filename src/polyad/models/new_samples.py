@@ -4,6 +4,9 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from polyad.backend import Array, ArrayLike, compiled, namespace, read
 from polyad.constraints.combined import FIXED
@@ -11,12 +14,15 @@ from polyad.data import Data, Rows
 from polyad.engine import driver
 from polyad.engine.batch import Blocks
 from polyad.engine.problem import Plan
-from polyad.inputs.labels import by_entry, rearranged_with
+from polyad.inputs.arrays import as_floating
+from polyad.inputs.labels import aligned, by_entry, rearranged_with, relabelled
 from polyad.inputs.models import beside
 from polyad.inputs.opening import opened
 from polyad.inputs.options import Options
 from polyad.inputs.problem import Job
+from polyad.inputs.sparse import in_scipy, is_sparse
 from polyad.inputs.tensor import Scaling, Tensor
+from polyad.losses.huber import Huber
 from polyad.models.info import Info, warn_unless_converged
 from polyad.models.model import Model
 from polyad.system.checks import Mode, mode_index
@@ -75,6 +81,26 @@ class Multilinear(Model):
         if tensor.labels is None or tensor.scaling.batch_shape:
             return norms
         return by_entry(read(norms), tensor.labels, index, "residual")
+
+    def robust_weights(self, x: ArrayLike) -> Any:
+        """How much each cell of `x` counted in a fit under Huber's loss, from 0 to 1.
+
+        Cells within the threshold count fully, and a spike hardly at all. The result is labelled as
+        `x` is, with NaN for missing cells. For sparse data it is a SciPy array of the stored ones.
+        """
+        if not isinstance(loss := self.loss, Huber) or loss.is_open:
+            raise ValueError(f"robust_weights needs a fit under loss='huber', not {str(loss)!r}.")
+        values, labels = aligned(x, self.labels, "x")
+        if tuple(np.shape(values)) != self.shape:
+            raise ValueError(
+                f"x has shape {tuple(np.shape(values))}, but the model has {self.shape}."
+            )
+        if not is_sparse(values):
+            values = read(as_floating(values, "x"))
+            return relabelled(loss.derivatives(values, read(self.to_tensor()))[1], labels, x)
+        cells = in_scipy(values, "x")[0].tocoo(copy=True)
+        cells.data = loss.derivatives(cells.data, read(self.at(*cells.coords)))[1]
+        return cells
 
     @abstractmethod
     def _for_samples(self, tensor: Tensor, plan: Plan, rows: list[Array], mode: int) -> Scoring:

@@ -43,7 +43,8 @@ def report(
     if not study or study.model is not None:
         model = as_model(study.model if study else subject, "subject")
         facts = model.summary()
-        if x is not None and as_loss(model.loss).models_the_mean:  # x may not be the fitted data
+        if x is not None and as_loss(model.loss).models_the_mean and not model._members():
+            # x may not be the fitted data
             squared = relative_sse(model, x, mask=mask)
             facts["relative error"] = f"{squared**0.5:.4g}"
             facts["explained variance"] = f"{1 - squared:.4%}"

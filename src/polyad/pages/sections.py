@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from polyad import diagnostics, plot
 from polyad.backend import ArrayLike
-from polyad.inputs.labels import strip
+from polyad.inputs.blocks import for_each
+from polyad.inputs.labels import Labels, matched_factors, strip
 from polyad.inputs.losses import as_loss
 from polyad.inputs.opening import kind_of
 from polyad.models.model import Model
@@ -68,6 +69,8 @@ def model_sections(model: Model, x: ArrayLike, **given: ArrayLike) -> Iterator[S
     pictures = []
     if any(factor is not None for factor in model.loadings()):
         pictures.append(_picture("The loadings of each mode.", plot.components, model))
+    if model._members():
+        pictures.append(_picture("Which blocks hold each component.", plot.shares, model))
     if model.heights:
         pictures.append(_picture("Each component in all slices.", plot.profiles, model))
     if model.has_core:
@@ -86,8 +89,35 @@ def model_sections(model: Model, x: ArrayLike, **given: ArrayLike) -> Iterator[S
         shown = "" if len(table) <= _MOST_SAMPLES else f" of the first {_MOST_SAMPLES}"
         cells = _cells(table.head(_MOST_SAMPLES).rename(columns="component {}".format))
         yield Section(name.capitalize() + shown, [], cells)
-    if x is not None:
+    if x is not None and (members := model._members()):
+        yield from _block_sections(members, x, given)
+    elif x is not None:
         yield from _fit_sections(model, x, **given)
+
+
+def _block_sections(
+    members: Mapping[Any, Model], x: ArrayLike, given: Mapping[str, Any]
+) -> Iterator[Section]:
+    """The fit of each block, on the entries that it has."""
+    keys, by_block = list(members), {"x": x, **given}
+    columns = (for_each(value, keys, name) for name, value in by_block.items())
+    for key, own, mask, weights in zip(keys, *columns, strict=True):
+        if own is not None:
+            block = _on_entries_of(members[key], strip(own)[1])
+            for section in _fit_sections(block, own, mask=mask, cell_weights=weights):
+                yield section._replace(title=f"{section.title} of block {key}")
+
+
+def _on_entries_of(block: Model, labels: Labels | None) -> Model:
+    if labels is None or block.labels is None:
+        return block._with(labels=None)
+    own = (
+        block
+        if set(block.names) == set(labels.names)
+        else block._with(labels=Labels(labels.names, block.labels.indexes))
+    )
+    factors = matched_factors(own, list(own[1]), labels, [False] * len(labels.names))
+    return own._with(factors=tuple(factors), labels=labels)
 
 
 def _fit_sections(model: Model, x: ArrayLike, **given: ArrayLike) -> Iterator[Section]:

@@ -12,6 +12,7 @@ from polyad.plot.loadings import (
     components,
     profiles,
     scatter,
+    shares,
     variation,
 )
 from polyad.plot.studies import error_map, evidence, pareto, scree, starts
@@ -32,6 +33,7 @@ __all__ = [
     "residual_histogram",
     "scatter",
     "scree",
+    "shares",
     "slices",
     "starts",
     "variation",

@@ -10,6 +10,7 @@ from polyad import diagnostics
 from polyad.backend import ArrayLike
 from polyad.diagnostics.matching import matched
 from polyad.inputs.labels import Labels
+from polyad.models.coupled import Coupled
 from polyad.models.given import as_components, as_model, in_numpy, of_kind
 from polyad.models.model import Model
 from polyad.models.parafac2 import PARAFAC2
@@ -145,6 +146,21 @@ def variation(model: Any, x: ArrayLike = None, *, mask: ArrayLike = None, ax: An
         ax.bar_label(bars, fmt="%.3g")
     canvas.whole_ticks(ax.xaxis)
     ax.set(xlabel="component", ylabel=f"per cent of the {'model' if x is None else 'data'}")
+    return figure
+
+
+def shares(model: Any, *, ax: Axes = None) -> Figure:
+    """Each component's share of each block of a coupled model."""
+    model = of_kind(as_model(model), Coupled, "model")
+    (figure, ax), count = canvas.panel(ax), len(model.members)
+    for number, (name, own) in enumerate(
+        zip(model.blocks.names, in_numpy(model.shares), strict=True)
+    ):
+        places = np.arange(model.rank) + 0.8 * (number + 0.5) / count - 0.4
+        ax.bar(places, 100 * own, 0.8 / count, color=colour(number), label=text(name))
+    canvas.whole_ticks(ax.xaxis)
+    ax.set(xlabel="component", ylabel="per cent of the block")
+    ax.legend(title="block", frameon=False, loc=(1.02, 0))
     return figure
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from polyad.backend import ArrayLike
-from polyad.diagnostics.replicates import is_parafac2
+from polyad.selection.blocks import survey_coupled
 from polyad.selection.evidence import Evidence
 from polyad.selection.fronts import ROUNDING, elbow
 from polyad.selection.surveys import survey_cp, survey_parafac2
@@ -126,7 +126,7 @@ def select_rank(
     mode: Mode = 0,
     **cp: Any,
 ) -> RankStudy:
-    """Fit CP or PARAFAC2 at several ranks, and recommend the highest that the evidence supports.
+    """Fit a model at several ranks, and recommend the highest that the evidence supports.
 
     Parameters
     ----------
@@ -135,7 +135,7 @@ def select_rank(
     ranks
         The ranks to try. Include at least one more than you expect.
     model
-        ``"cp"``, or ``"parafac2"`` for slices as `parafac2` takes them.
+        ``"cp"``; or ``"parafac2"`` or ``"coupled"``, with `x` and options as those take them.
     starts
         How many starts to run at each rank. By default five, or as many as `cp` would run where
         there are holes, weights, constraints or another loss.
@@ -164,7 +164,11 @@ def select_rank(
     ranks = checks.rank_list(ranks)
     if not isinstance(cp.get("init", ""), str):
         raise ValueError("select_rank tries several ranks, so init cannot be a model.")
-    if is_parafac2(model):
+    if checks.one_of(model, "model", ("cp", "parafac2", "coupled")) == "coupled":
+        if held_out or split_half:
+            raise ValueError("held_out and split_half cannot be used with model='coupled'.")
+        survey = survey_coupled(x, ranks, starts=starts, **cp)
+    elif model == "parafac2":
         survey = survey_parafac2(x, ranks, held_out, split_half, mode, starts=starts, **cp)
     else:
         survey = survey_cp(x, ranks, held_out, split_half, mode, starts=starts, **cp)

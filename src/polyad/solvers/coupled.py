@@ -5,6 +5,7 @@ et al. 2014). It is all that settles some directions, along which sweeps crawl. 
 runs under a stronger one.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -19,13 +20,13 @@ from polyad.engine.batch import Blocks, take_starts
 from polyad.engine.outcome import Fit, Race
 from polyad.engine.problem import Plan, Problem
 from polyad.engine.race import race
-from polyad.kernels.arrays import at_least, gaussian, precision, product
+from polyad.kernels.arrays import at_least, gaussian, precision, product, real
 from polyad.kernels.norm import row_norms, row_phases, unit_rows
 from polyad.losses.likelihood import without_misfits, without_spikes
 from polyad.solvers.cp.components import normalised
 from polyad.solvers.cp.family import CP
 
-TOL, MAX_ITER, SPARSITY = 1e-9, 2000, 1e-3
+TOL, LOSS_TOL, MAX_ITER, SPARSITY = 1e-9, 1e-7, 2000, 1e-3
 _STARTS, _FINALISTS = 6, 2
 _LEAD_SPARSITY, _LEAD_TOL, _LEAD_SWEEPS = (
     20,
@@ -33,6 +34,7 @@ _LEAD_SPARSITY, _LEAD_TOL, _LEAD_SWEEPS = (
     200,
 )  # times the penalty that was asked for
 _LEAST_WEIGHT = 1e-7  # of a block's norm, below which the penalty is rounded off
+_ABOVE_NOISE, _HELD = 2, 0.01  # a block holds a component above so much noise, or of this share
 _LIFT = 1e-3  # of a factor's mean, so that no rate starts at zero
 
 
@@ -148,6 +150,37 @@ def _by_least_squares(term: Problem, cleaned: Callable[[Problem], Data]) -> Prob
     data = cleaned(term) if _resists_spikes(term) else term.data
     importance = 1 / (data.squared_norm + precision(data.squared_norm).tiny)
     return term._replace(data=data, likelihood=None, importance=importance)
+
+
+def are_held(squares: Array, variance: Array, shape: Sequence[int]) -> Array:
+    """Which components a block holds, given their sums of squares and the noise of a cell."""
+    chance, xp = variance * sum(map(math.sqrt, shape)) ** 2, namespace(squares)
+    return (squares > _ABOVE_NOISE * chance) | (squares > _HELD * xp.sum(squares))
+
+
+@compiled
+def without_unseen(blocks: Blocks, each: tuple[Problem, ...]) -> Blocks:
+    """Zeros where an entry has no cell in any block that holds the component.
+
+    In the other blocks its loading could only fit noise.
+    """
+    xp = namespace(blocks[0])
+    in_holder, in_all = (
+        [xp.full_like(real(b), flag, dtype=xp.bool) for b in blocks] for flag in (False, True)
+    )
+    for term in each:
+        data, model = term.data, term.family.model(blocks)
+        variance = data.residual(None, model) / data.effective_cells()
+        holds = are_held(data.component_squares(model), variance[0], data.shape)
+        for slot, tie in enumerate(term.family.ties):
+            is_seen = True if (cells := data.coverage(slot)) is None else cells[:, None, :] > 0
+            in_holder[tie], in_all[tie] = (
+                in_holder[tie] | (is_seen & holds[..., None]),
+                in_all[tie] & is_seen,
+            )
+    return tuple(
+        xp.where(a | b, rows, 0.0) for rows, a, b in zip(blocks, in_holder, in_all, strict=True)
+    )
 
 
 @compiled

@@ -26,6 +26,7 @@ from polyad.solvers.parafac2.profiles import Moved, Pull
 
 _STRIDE = 5
 _MEMORY = 0.6  # of the rate: gains dip after each restart, which must not pass for convergence
+_FIRST_GAIN = 1e-6  # of the loss, which stands in for that of the first iteration
 _BUILD_UP = 30  # iterations for which gains in a long valley stay small, until momentum grows
 _MANY_SLICES, _INNER_SWEEPS = 16, 3  # where projections are the cost, more sweeps save iterations
 
@@ -87,7 +88,9 @@ def step(problem: Problem, state: State, count: int) -> tuple[State, Report]:
         losses.append(xp.where(better, loss, state.loss))
         blocks = choose_starts(better, blocks, state.blocks)
         steps = xp.where(better, state.steps + 1, 0.0)
-        rate = xp.maximum(gains[-1], _MEMORY * state.rate)
+        rate = xp.where(
+            is_first, _FIRST_GAIN * xp.abs(loss), xp.maximum(gains[-1], _MEMORY * state.rate)
+        )
         state = State(blocks, state.blocks, duals, losses[-1], steps, rate, state.age + 1)
     error, rate = data.relative(state.loss), data.relative(state.rate)
     rounding = 2 * precision(error).eps * (1.0 if data.is_noisy else xp.sqrt(xp.abs(error)))

@@ -25,6 +25,7 @@ from polyad.solvers.parafac2.direct import projections, slices_of, targets
 from polyad.solvers.parafac2.starts import beside, cross_products
 
 _BRIEF, _FINALISTS = 100, 3  # iterations of each race; and the starts that go on if none agree
+_FAR = 100  # times the least possible error, beyond which agreement does not end the search
 _ROUNDS = 10  # of flips; each fixes one score of every slice
 _PRICE = 9  # times the noise's variance that a negative sign must gain: three deviations
 _TRIES, _FEW_TRIES, _UNSIGNED_WORK = 12, 6, 1e9  # for each start, and at least; and their limit
@@ -77,7 +78,11 @@ def continued(problem: Problem, starts: Blocks, first: Race, settings: Settings)
         errors = np.concat([each.errors for each in ended])
         if is_explained(data, rank, errors[0], settings.rule.tol):
             break
-        if done and is_confirmed(data, rank, errors, settings):
+        if (
+            done
+            and errors[0] < _FAR * read(data.floor)[0]
+            and is_confirmed(data, rank, errors, settings)
+        ):
             break
     else:
         if is_brisk and len(ended) > 1:
