@@ -29,6 +29,7 @@ vars(xp).update(
 )
 
 
+_PIECE = 12_000  # cells, of which several arrays fit in the cache and none needs fresh pages
 _WORTH_COMPILING = 3e5  # pairs of entries in an isotonic regression, which take some 3 ms
 
 
@@ -121,6 +122,19 @@ def _sparse(name: str) -> Any:
     return lambda *given: getattr(import_module("polyad_backends.numpy_sparse"), name)(*given)
 
 
+def _cellwise(first: Array, formula: Any, *others: Array) -> Any:
+    arrays = first, *others
+    if first.size < 8 * _PIECE or any(a.shape != first.shape for a in others):
+        return formula(*arrays)
+    flat = [a.reshape(-1) for a in arrays]
+    results = [np.empty(first.size, each.dtype) for each in formula(*(a[:1] for a in flat))]
+    for start in range(0, first.size, _PIECE):
+        piece = slice(start, start + _PIECE)
+        for result, values in zip(results, formula(*(a[piece] for a in flat)), strict=True):
+            result[piece] = values
+    return tuple(result.reshape(first.shape) for result in results)
+
+
 def _isotonic(values: Array, weights: Array, nonnegative: bool) -> Any:
     if values.size * values.shape[1] < _WORTH_COMPILING or not find_spec("numba"):
         return rising_prefixes.__wrapped__(values, weights, nonnegative)  # type: ignore[attr-defined]
@@ -144,6 +158,7 @@ BACKEND = Backend(
     kernels={
         "at_least": np.maximum,
         "by_entry": functools.partial(np.einsum, "bpqe,bqe->bpe"),
+        "cellwise": _cellwise,
         "inner": _inner,
         "isotonic": _isotonic,
         "lu": _solve_square,

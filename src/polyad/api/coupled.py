@@ -76,7 +76,7 @@ def coupled(
     init
         ``"auto"``, or a coupled model to go on from.
     starts, tol, max_iter, seed, progress
-        As for `cp`. The defaults are ``tol=1e-9, max_iter=2000``, with ``tol=1e-7`` under another loss.
+        As for `cp`. The defaults are ``tol=1e-9, max_iter=2000``. Other losses have ``tol=1e-7``.
 
     Examples
     --------
@@ -107,9 +107,7 @@ def planned_blocks(
     with opened_blocks(named, names, options, holders) as given:
         for key, tensor in zip(given.keys, given.tensors, strict=True):
             if not read(tensor.data.squared_norm)[0]:
-                raise ValueError(
-                    f"Block {key!r} holds only zeros, so it cannot be weighed against the others."
-                )
+                raise ValueError(f"Block {key!r} holds only zeros.")
         is_plain = all(loss.is_squared_error for loss in given.losses)
         usual = solver.TOL if is_plain else solver.LOSS_TOL, solver.MAX_ITER
         options = replace(options, loss="gaussian")

@@ -31,7 +31,14 @@ KERNELS |= {
     "svd",
     "svdvals",
 }
-KERNELS |= {"isotonic", "scatter", "sparse_mttkrp", "sparse_projection", "sparse_values"}
+KERNELS |= {
+    "cellwise",
+    "isotonic",
+    "scatter",
+    "sparse_mttkrp",
+    "sparse_projection",
+    "sparse_values",
+}
 HOST_CELLS = 2**17  # up to which launches cost a GPU more than the whole fit costs the host
 
 
@@ -106,6 +113,7 @@ class Backend:
         ``"by_entry"``, ``"gram"``, ``"inner"``, ``"matmul"``, ``"mttkrp"`` and ``"norm"``; the
         factorisations ``"eig"``, ``"eigh"``, ``"lu"``, ``"qr"``, ``"solve"``, ``"svd"`` and
         ``"svdvals"``; the elementwise ones ``"at_least"``, ``"sign"`` and ``"stretched"``;
+        ``"cellwise"`` for losses;
         ``"isotonic"`` for unimodality; and those for sparse data ``"scatter"``,
         ``"sparse_mttkrp"``, ``"sparse_projection"`` and ``"sparse_values"``.
     find_device

@@ -31,12 +31,15 @@ class Blocks:
         The most numbers that a pass should hand back.
     observed
         If NaN marks missing cells: for each mode, how many cells of each slice are observed.
+    lens
+        If given, ``lens(block, cuts)`` is the data that each block stands for.
     """
 
     array: Any
     lead: int
     room: int
     observed: tuple[np.ndarray, ...] = ()
+    lens: Callable[[Any, Cuts], Any] | None = None
 
     @property
     def are_slabs(self) -> bool:
@@ -50,12 +53,12 @@ class Blocks:
 
     def gather(self, ask: Question, core: Array, rows: Rows, *more: object) -> list[np.ndarray]:
         """One pass of ``ask(block, cuts, core, rows, *more)``, with the model cut to each block."""
-        job = functools.partial(_ask_block, ask, bool(self.observed), (core, rows, more))
+        job = functools.partial(_ask_block, ask, bool(self.observed), (core, rows, self.lens, more))
         return one_pass(self.array, job)
 
 
 def _ask_block(ask: Question, has_holes: bool, model: Any, values: Array, cuts: Cuts) -> Any:
-    core, rows, more = model
+    core, rows, lens, more = model
     backend, axes = backend_of(values), tuple(range(values.ndim))
     xp, values = backend.xp, backend.contiguous(values)[None]
     unused = xp.ones(1, dtype=values.real.dtype)
@@ -63,12 +66,17 @@ def _ask_block(ask: Question, has_holes: bool, model: Any, values: Array, cuts: 
     if has_holes:
         seen = ~xp.isnan(values)
         block = weighted(xp.where(seen, values, 0), seen, axes, unused)
+    return ask(lens(block, cuts) if lens else block, cuts, *cut_to(core, rows, cuts, values), *more)
+
+
+def cut_to(core: Array | None, rows: Rows, cuts: Cuts, like: Array) -> tuple[Array | None, Model]:
+    """A block's part of a model, beside that block."""
     pairs = list(zip(rows, cuts, strict=True))
     if core is not None:
         whole = (cut if each is None else slice(None) for each, cut in pairs)
         core = np.ascontiguousarray(core[:, *whole])
-    core, *rows = sent((core, *(None if r is None else r[..., cut] for r, cut in pairs)), values)
-    return ask(block, cuts, core, rows, *more)
+    core, *own = sent((core, *(None if r is None else r[..., cut] for r, cut in pairs)), like)
+    return core, own
 
 
 def _sides(equations: Equations, cut: slice) -> list[Piece]:

@@ -35,6 +35,9 @@ class InBlocks(Data):
     def sweep_order(self, modes: list[int]) -> list[int]:
         return sorted(modes, key=lambda mode: mode != self.blocks.lead)
 
+    def model_values(self, core: Array | None, rows: Rows) -> Array:
+        return core, tuple(rows)  # from which each block makes its own, when it is read
+
     def residual(self, core: Array | None, rows: Rows) -> Array:
         return self.blocks.gather(ask.residual, core, rows)[0]
 

@@ -1,7 +1,6 @@
 """The driver, which takes any problem through its stages: reduce, start, search, repair, polish."""
 
 import copy
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -145,7 +144,12 @@ def _starts_for_loss(problem: Problem, plan: Plan) -> Blocks:
     fits += [pilot(data)] if len(fits) != plan.starts else []
     first = side_by_side(fits, data.squared_norm.shape[0])
     most, work = _MULTIPLICATIVE_STARTS if loss.is_multiplicative else _NEWTON_STARTS
-    cost = math.prod(data.like.shape) * (2 if data.in_one_array else first_array(first).shape[1])
+    cost = (
+        data.held_cells
+        * data.squared_norm.shape[0]
+        * (2 if data.in_one_array else first_array(first).shape[1])
+    )
+    most = 1 if data.is_streamed else most
     count = plan.starts or max(len(fits), min(most, int(work / cost)))
     return _with_random(problem, first, count, plan)
 

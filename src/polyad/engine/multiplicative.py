@@ -4,17 +4,20 @@ They are cheap, and bring rates to scale at once. So many starts can race on the
 round the worse half is dropped (Jamieson and Talwalkar 2016).
 """
 
-from polyad.backend import compiled, first_array, namespace
+from polyad.backend import compiled, first_array, is_traced, namespace, read
 from polyad.engine import sweep
 from polyad.engine.batch import Blocks, take_starts
 from polyad.engine.loop import Run, Settings, iterate
 from polyad.engine.monitor import Monitor, Report
 from polyad.engine.problem import Problem
+from polyad.engine.race import true_errors
 from polyad.engine.terms import Reweighted
 from polyad.kernels.arrays import precision
 
 _ROUNDS, _SWEEPS = 4, 10  # enough to tell good starts from bad, and to come from 32 to two
 _FINALISTS = 2
+_MANY_CELLS = 5 * 10**5  # from which one start is watched, and handed on once it is near
+_SHORT, _SLOW = 3, 0.999  # sweeps between those looks, and the share of the loss that they leave
 _LIFT = 1e-3  # of a block's mean, added since a multiplicative sweep cannot move a zero
 
 
@@ -22,6 +25,11 @@ def led_in(problem: Problem, blocks: Blocks, settings: Settings) -> Blocks:
     """The most promising starts, after some sweeps."""
     tensors, brief = settings.rule.tensors, settings.changed(_SWEEPS, tol=0.0)
     blocks = _lifted(problem, blocks)
+    if problem.data.is_streamed:  # where passes are too dear
+        return _feasible(problem, blocks)
+    is_alone = first_array(blocks).shape[0] == 1 and not is_traced(problem.data.squared_norm)
+    if is_alone and problem.data.held_cells > _MANY_CELLS:
+        return _feasible(problem, _while_it_pays(problem, blocks))
     for _ in range(_ROUNDS):
         each, monitor = problem.for_starts(blocks), Monitor.new(first_array(blocks), None)
         state, monitor, *_ = iterate(_step, each, Run(sweep.begin(each, blocks), monitor), brief, 1)
@@ -31,7 +39,22 @@ def led_in(problem: Problem, blocks: Blocks, settings: Settings) -> Blocks:
             places = xp.argsort(xp.reshape(errors, (tensors, starts)), axis=1)
             rows = places[:, : max(starts // 2, _FINALISTS)] + starts * xp.arange(tensors)[:, None]
             blocks = take_starts(blocks, xp.reshape(rows, (-1,)))
-    return compiled(type(problem.family).feasible)(problem.family, problem, blocks)
+    return _feasible(problem, blocks)
+
+
+def _while_it_pays(problem: Problem, blocks: Blocks) -> Blocks:
+    state, error = sweep.begin(problem, blocks), read(true_errors(problem, blocks))[0]
+    for _ in range(_ROUNDS * _SWEEPS // _SHORT):
+        state, report = compiled(_step)(problem, state, _SHORT)
+        before, error = error, read(report.errors)[0, -1]
+        if not error < _SLOW * before:
+            break
+    return state.blocks
+
+
+@compiled
+def _feasible(problem: Problem, blocks: Blocks) -> Blocks:
+    return problem.family.feasible(problem, blocks)
 
 
 @compiled
@@ -48,12 +71,11 @@ def _step(problem: Problem, state: sweep.State, count: int) -> tuple[sweep.State
     xp, term = namespace(state.rate), Reweighted(problem, state.blocks, ())
     likelihood, model = term.likelihood, term.model
     for slot in problem.family.free_slots(problem) * count:
-        x, loss, values = likelihood.cells.like, likelihood.loss, term.values
         claimed, exposure = (
-            next(problem.family.systems(likelihood.as_data(part), model, [slot])).rhs
-            for part in (loss.claim(x, values), loss.exposure(x, values))
+            next(problem.family.systems(data, model, [slot])).rhs
+            for data in likelihood.slope_parts(term.values)
         )
-        model[slot] = model[slot] * claimed / (exposure + precision(x).tiny)
+        model[slot] = model[slot] * claimed / (exposure + precision(claimed).tiny)
         term.values = term.values_of(model)
     errors = xp.stack([problem.relative(term.loss())] * count, axis=1)
     report = Report(errors, 0 * errors, errors[:, 0], xp.ones_like(state.rate))

@@ -16,7 +16,7 @@ from polyad.data import Equations, Slots
 from polyad.engine.batch import Blocks
 from polyad.engine.monitor import Report
 from polyad.engine.problem import Method, Problem
-from polyad.engine.terms import Reweighted, Term, backtracked, demands_of, shortening
+from polyad.engine.terms import Term, backtracked, demands_of, shortening, term_of
 from polyad.kernels.arrays import full, real, total
 
 Duals = tuple[Dual | None, ...]
@@ -39,7 +39,7 @@ class Sweep:
 
     def __init__(self, problem: Problem, blocks: Blocks, duals: Duals, schedule: Slots) -> None:
         self.duals, each = list(duals), (problem, *problem.coupled)
-        self.terms = [(Reweighted if p.likelihood else Term)(p, blocks, schedule) for p in each]
+        self.terms = [term_of(p, blocks, schedule) for p in each]
         self.places: list[list[tuple[Term, int]]] = [[] for _ in blocks]
         for term in self.terms:
             for slot, block in enumerate(term.ties):

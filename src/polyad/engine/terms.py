@@ -6,16 +6,17 @@ loss's quadratic approximation, which is a Newton step, and that step is shorten
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from polyad.backend import Array, namespace, repeat
 from polyad.constraints.admm import State
 from polyad.constraints.combined import Demands, Update
-from polyad.data import Equations, Model
+from polyad.data import Data, Equations, Model
 from polyad.data.questions import EntryRule
 from polyad.engine.batch import Blocks
 from polyad.engine.problem import Problem
-from polyad.kernels.arrays import at_least, choose, precision, total
+from polyad.kernels.arrays import at_least, choose, eye, precision, total
+from polyad.losses.streamed import Streamed
 
 Shortened = Callable[[Array], tuple[Array, Array]]
 
@@ -77,10 +78,16 @@ class Reweighted(Term):
         if slot >= len(self.problem.modes):
             return system
         if not self.problem.modes[slot].by_entry:  # its update may rely on the bound
-            xp, weights = namespace(self.values), local.weights
-            peak = xp.max(weights, axis=tuple(range(1, self.values.ndim)))[:, None, None]
-            system = system._replace(bound=peak * system.bound)
+            system = system._replace(bound=self._bound(local, system))
         return system.damped(self.model[slot])
+
+    def _bound(self, local: Data, system: Equations) -> Array:
+        peak = namespace(self.values).max(local.weights, axis=tuple(range(1, self.values.ndim)))
+        return peak[:, None, None] * system.bound
+
+    def moved(self, change: Array) -> None:
+        """Take up the change of the values that a trial gave."""
+        self.values = self.values + change
 
     def loss(self) -> Array:
         return self.likelihood.deviance(self.values, *self.family.parts(self.model))
@@ -99,6 +106,36 @@ class Reweighted(Term):
         if by_entry:
             return change, self.likelihood.cells.slice_sums(hidden, slot)
         return change, xp.sum(hidden, axis=tuple(range(1, hidden.ndim)))[:, None]
+
+
+class ReweightedInBlocks(Reweighted):
+    """A deviance of chunked data, in which each system, trial and loss is a pass."""
+
+    def system(self, slot: int, stretch: Array | None) -> Any:
+        self.values = self.values_of(self.model)
+        return super().system(slot, stretch)
+
+    def _bound(self, local: Data, system: Equations) -> Array:
+        sums = abs(system.gram).sum(axis=3).max(axis=1)  # above every entry's, by Gershgorin
+        return sums[..., None] * eye(sums.shape[1], sums)
+
+    def moved(self, change: Array) -> None:
+        pass
+
+    def cancellation(self) -> Array:
+        return Term.cancellation(self)
+
+    def trial(self, slot: int, value: Array, by_entry: bool) -> tuple[Array, Array]:
+        model, likelihood = self.model, cast("Streamed", self.likelihood)
+        change = self.values_of([*model[:slot], value - model[slot], *model[slot + 1 :]])
+        hidden = likelihood.hidden(self.values, change, slot if by_entry else 0)
+        return value, hidden if by_entry else hidden.sum(axis=1, keepdims=True)
+
+
+def term_of(problem: Problem, blocks: Blocks, schedule: Sequence[int]) -> Term:
+    """That of one tensor's problem."""
+    under_loss = ReweightedInBlocks if problem.data.is_streamed else Reweighted
+    return (under_loss if problem.likelihood else Term)(problem, blocks, schedule)
 
 
 def _row_rule(problem: Problem, model: Model, stretches: list[Array], slot: int) -> EntryRule:
@@ -158,7 +195,7 @@ def backtracked(places: Sequence[Any], shortened: Shortened, new: Update, stretc
     last = repeat(halved, first, _HALVINGS + 1, lambda carry: ~xp.all(carry[2] >= -slack))
     _, value, gains, *changes = last
     for (term, _), change in zip(places, changes, strict=True):
-        term.values = term.values + change
+        term.moved(change)
     gain = xp.abs(xp.sum(gains, axis=1))
     rate = gain / (stretch * (2 - stretch))[:, 0, 0]  # as if it had stopped at a parabola's minimum
     settled = gain < _JITTER * precision(null).eps * null

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -71,6 +72,11 @@ def opened_chunks(x: ArrayLike, mask: ArrayLike, beside: Array | None) -> Iterat
     destination = current_placement() if beside is None else Placement.of(beside)
     with backend_of(data.like).precision(data.like):
         yield Tensor(data, Scaling(scale, None, (), destination), None, chunks=x.chunks)
+
+
+def mapped(data: Any, function: Callable[..., Array], *more: object) -> Data:
+    """Chunked data with a function of each of its cells in place of that cell."""
+    return _as_data(_mapped(data.blocks.array, function, *more), None)[0]
 
 
 def _as_data(x: ArrayLike, mask: ArrayLike) -> tuple[Data, np.ndarray | None]:

@@ -3,11 +3,13 @@
 from polyad.backend import Array, compiled, is_traced, known, namespace
 from polyad.data import Data
 from polyad.inputs.arrays import check_detached
+from polyad.inputs.chunked import mapped
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
 from polyad.losses.custom import Custom
 from polyad.losses.likelihood import Likelihood, under_loss
 from polyad.losses.loss import BuiltIn, Loss
+from polyad.losses.streamed import Streamed
 from polyad.system.checks import one_of
 from polyad.system.plugins import built_in
 
@@ -28,11 +30,6 @@ def as_loss(loss: object) -> BuiltIn:
 def checked_likelihood(tensor: Tensor, loss: BuiltIn) -> tuple[Likelihood, Data]:
     """`under_loss` of data in the user's units, once that is known to suit the loss."""
     data, name = tensor.data, f"loss={str(loss)!r}"
-    if data.is_streamed:
-        raise ValueError(
-            f"{name} cannot be used with chunked data. "
-            "Load it, with chunked=False for a file, or make it sparse."
-        )
     if data.is_complete and data.kind == "sparse" and loss.slope_at_zero is None:
         raise ValueError(
             f"{name} cannot be used with sparse data whose absent cells are zeros: it gives no "
@@ -42,9 +39,19 @@ def checked_likelihood(tensor: Tensor, loss: BuiltIn) -> tuple[Likelihood, Data]
         raise ValueError(f"{name} needs real data, but x is complex.")
     for array in tensor.recorded:
         check_detached(array, f"With {name}, the data")
+    outside = ValueError(f"{name} needs {loss.domain}, but x holds other values.")
+    if data.is_streamed:
+        if loss.is_open or loss.resists_spikes or tensor.scaling.scale is not None:
+            raise ValueError(
+                f"{name} cannot be used with this chunked data. "
+                "Load it, with chunked=False for a file, or make it sparse."
+            )
+        if (streamed := Streamed.of(data, loss)) is None:
+            raise outside
+        return streamed, data if loss.models_the_mean else mapped(data, loss.working_values, 0.0)
     x, is_outside = _values(data, loss)
     if known(is_outside):
-        raise ValueError(f"{name} needs {loss.domain}, but x holds other values.")
+        raise outside
     if is_open := loss.is_open:
         if is_traced(x):
             raise TypeError(

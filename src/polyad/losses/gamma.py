@@ -30,11 +30,9 @@ class Gamma(BuiltIn):
         cost = share**2 * (x * inverse / (1 + share) - 0.5) - (share - xp.log1p(share))
         return xp.where(share > COLLAPSE, cost, 1 / precision(m).tiny)
 
-    def exposure(self, x: Array, m: Array) -> Array:
-        return 1 / _positive(x, m)
-
-    def claim(self, x: Array, m: Array) -> Array:
-        return x / _positive(x, m) ** 2
+    def slope_parts(self, x: Array, m: Array) -> tuple[Array, ...]:
+        inverse = 1 / _positive(x, m)
+        return x * inverse * inverse, inverse
 
     def least(self, x: Array, first: Array) -> None:
         return None

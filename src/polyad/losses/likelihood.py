@@ -8,6 +8,7 @@ from typing import NamedTuple
 from polyad.backend import Array, compiled, hosted, map_arrays, namespace, read
 from polyad.data import Data, Dense, Rows
 from polyad.kernels.arrays import choose, precision
+from polyad.kernels.cellwise import Formula, cellwise
 from polyad.kernels.norm import squared_norm
 from polyad.losses.loss import BuiltIn
 
@@ -52,9 +53,10 @@ class Likelihood(NamedTuple):
             return self.cells.weighting()
         return self.cells.with_values(self.weights)
 
-    def as_data(self, values: Array | None) -> Data:
-        """The weighted `values` of the cells that are held, or with None the weights of all."""
-        return self.ones() if values is None else self.cells.with_values(self.weighted(values))
+    def slope_parts(self, values: Array) -> list[Data]:
+        """Under a multiplicative loss: the negative and the positive part of the weighted slope."""
+        parts = self._cellwise(self.loss.slope_parts, values)
+        return [*(self.cells.with_values(self.weighted(part)) for part in parts), self.ones()][:2]
 
     def estimated(self, values: Array | None, parameters: int) -> BuiltIn:
         """The loss with the parameter that suits any model's values, on a sample of the cells."""
@@ -118,13 +120,18 @@ class Likelihood(NamedTuple):
 
     def near(self, values: Array) -> Data:
         """The quadratic approximation of the loss, less the term of any absent zeros."""
-        slope, curvature = self.loss.derivatives(self.cells.like, values)
-        slope = slope - self.loss.slope_at_zero if self.has_absent_zeros else slope
-        return self.cells.with_values(*map(self.weighted, (curvature * values - slope, curvature)))
+        offset = self.loss.slope_at_zero if self.has_absent_zeros else None
+
+        def formula(x: Array, m: Array) -> tuple[Array, Array]:
+            slope, curvature = self.loss.derivatives(x, m)
+            return curvature * m - (slope if offset is None else slope - offset), curvature
+
+        return self.cells.with_values(*map(self.weighted, self._cellwise(formula, values)))
 
     def remainders(self, values: Array, change: Array) -> Array:
         """For each cell, how much more deviance a change adds than `near` says."""
-        return 2 * self.weighted(self.loss.remainder(self.cells.like, values, change))
+        (hidden,) = self._cellwise(lambda *each: (2 * self.loss.remainder(*each),), values, change)
+        return self.weighted(hidden)
 
     def squared_error(self, values: Array, core: Array | None, rows: Rows) -> Array:
         """‖x − expected values‖² / ‖x‖² on the observed cells, with no weights."""
@@ -147,8 +154,13 @@ class Likelihood(NamedTuple):
         """The weighted sum of each tensor's values."""
         return namespace(values).sum(self.weighted(values), axis=tuple(range(1, values.ndim)))
 
+    def _cellwise(self, formula: Formula, *arrays: Array) -> tuple[Array, ...]:
+        """`formula` of the data and `arrays`. A user's loss may look beyond the single cell."""
+        x = self.cells.like
+        return formula(x, *arrays) if self.loss.is_custom else cellwise(x, formula, *arrays)
+
     def _held_deviance(self, values: Array) -> Array:
-        losses = self.loss.value(self.cells.like, values)
+        (losses,) = self._cellwise(lambda x, m: (self.loss.value(x, m),), values)
         return 2 * self.total(losses if self.least is None else losses - self.least)
 
 

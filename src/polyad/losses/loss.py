@@ -112,13 +112,9 @@ class BuiltIn(Loss):
         """
         raise NotImplementedError
 
-    def claim(self, x: Array, m: Array) -> Array:
-        """If it is multiplicative: the negative part of the slope."""
+    def slope_parts(self, x: Array, m: Array) -> tuple[Array, ...]:
+        """If it is multiplicative: the slope's negative part, and unless it is 1, the positive."""
         raise NotImplementedError
-
-    def exposure(self, x: Array, m: Array) -> Array | None:
-        """The positive part, or None if that is 1."""
-        return None
 
     def for_user(self) -> Loss:
         """What a model shows as its loss."""

@@ -51,8 +51,8 @@ class NegativeBinomial(Poisson):
         lower = x * xp.where(x > 0, share * wider, 0.0) / 2  # than Poisson's parabola
         return super().remainder(x, m, change) + lower - (x + 1 / a) * (wider - xp.log1p(wider))
 
-    def exposure(self, x: Array, m: Array) -> Array:
-        return (1 + self._spread * x) / (1 + self._spread * m)
+    def slope_parts(self, x: Array, m: Array) -> tuple[Array, ...]:
+        return x / positive(m), (1 + self._spread * x) / (1 + self._spread * m)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 + self._spread * mean)

@@ -35,8 +35,8 @@ class Poisson(BuiltIn):
         cost = x * (share - share**2 / 2 - xp.log1p(share))
         return xp.where(share > COLLAPSE, cost, 1 / precision(m).tiny)
 
-    def claim(self, x: Array, m: Array) -> Array:
-        return x / positive(m)
+    def slope_parts(self, x: Array, m: Array) -> tuple[Array, ...]:
+        return (x / positive(m),)
 
     def variance(self, mean: Array) -> Array:
         return mean

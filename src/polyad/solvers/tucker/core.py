@@ -87,7 +87,7 @@ class CoreEquations(NamedTuple):
         whole = [axis for axis, basis in enumerate(data.by_axis(pairs)) if basis is None]
         cut = [axis for axis in range(len(sizes)) if axis not in whole]
         order, entries = (0, *(a + 1 for a in cut + whole)), math.prod(sizes[a] for a in whole)
-        sums = xp.permute_dims(data.with_values(data.weights).projection(pairs), order)
+        sums = xp.permute_dims(data.weighting().projection(pairs), order)
         sums = xp.reshape(sums, (starts, *(sizes[a] for a in cut for _ in range(2)), entries))
         last = sums.ndim - 1
         sums = xp.permute_dims(sums, (0, last, *range(1, last, 2), *range(2, last, 2)))
