@@ -41,6 +41,8 @@ nav:
       - CP: cp.md
       - Tucker, HOSVD and RESCAL: tucker.md
       - PARAFAC2: parafac2.md
+      - Coupled tensors: coupled.md
+      - N-PLS regression: npls.md
       - Tensor train: tensor-train.md
   - Tasks:
       - Missing cells: missing-cells.md

@@ -29,6 +29,7 @@ STUDY, TUCKER = polyad.select_rank(X, range(1, 5)), polyad.select_tucker_ranks(X
 MODEL = STUDY.models[3]
 ARGUMENTS = {
     "comparison": [STUDY.models],
+    "shares": [polyad.coupled([X, X[:, 0].drop_vars("emission").rename(day="week")], 1)],
     "profiles": [polyad.parafac2(X, 1)],
     **dict.fromkeys(["components", "component_maps", "convergence", "scatter"], (MODEL,)),
     **dict.fromkeys(["evidence", "scree", "starts"], (STUDY,)),

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.base import clone
@@ -10,9 +11,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
 
 import polyad
-from polyad.sklearn import CPTransformer, TuckerTransformer
+from polyad.sklearn import NPLS, CPTransformer, TuckerTransformer
 from tests.oracles import noisy, with_holes
 
 rng = np.random.default_rng(0)
@@ -43,6 +45,30 @@ def test_the_estimator_contract():
     np.testing.assert_allclose(pickle.loads(pickle.dumps(step)).transform(rows[:2]), scores[:2])
     with polyad.use_backend("torch"):
         assert TuckerTransformer((2, 3)).fit_transform(X).shape == (30, 6)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [CPTransformer, TuckerTransformer, NPLS])
+def test_scikit_learns_own_checks(kind):
+    results = check_estimator(kind(), on_fail=None)
+    assert len(results) > 40
+    assert [each["check_name"] for each in results if each["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize("kind", [CPTransformer, TuckerTransformer, NPLS])
+@pytest.mark.parametrize("shape", [None, (9, 8)])
+def test_columns_are_matched_by_name(kind, shape):
+    table = pd.DataFrame(X.reshape(30, -1)).add_prefix("c")
+    step = kind(sample_shape=shape).fit(table, Y)
+    np.testing.assert_array_equal(step.transform(table.iloc[:, ::-1]), step.transform(table))
+    with pytest.raises(ValueError, match="feature names should match"):
+        step.transform(table.rename(columns=str.upper))
+
+
+def test_npls_in_a_grid_search():
+    search = GridSearchCV(NPLS(), {"n_components": [1, 4]}, cv=3).fit(with_holes(X, 0.01), Y)
+    assert search.best_params_ == {"n_components": 4}
+    assert search.best_score_ > 0.9
 
 
 def test_dorrit_concentrations_under_cross_validation(measured):

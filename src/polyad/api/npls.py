@@ -5,7 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from polyad.backend import Array, ArrayLike, backend_of, namespace, read, untraced
+from polyad.backend import (
+    Array,
+    ArrayLike,
+    Placement,
+    backend_of,
+    belongs_on_host,
+    namespace,
+    read,
+    untraced,
+)
 from polyad.inputs.labels import Labels
 from polyad.inputs.regression import dealt_into_folds, predictors, responses
 from polyad.kernels.arrays import precision, send
@@ -71,8 +80,12 @@ def npls(
         )
     numbers = 4 * len(sets) * (cells * math.prod(y.shape[1:]) + count * ranks[-1])
     check_memory(numbers * precision(x).host.itemsize, f"folds={folds}", "Use fewer folds.")
+    home = Placement.of(x)
+    if belongs_on_host(x, 1, count * cells):
+        x, y = read(x), read(y)
     with backend_of(x).precision(x), np.errstate(all="ignore"):
         model = _fitted(x, y, send(sets.astype(precision(x).host), x), ranks, is_chosen)
+    model = model._placed(home)
     return model._with(
         labels=labels and Labels((*labels.names, "response"), (*labels.indexes, names))
     )

@@ -57,7 +57,8 @@ def responses(y: ArrayLike, x: Array, labels: Labels | None) -> tuple[Array, Any
         )
     names = range(values.shape[1]) if values.ndim == 2 else [getattr(y, "name", None) or "y"]
     index = labels and extras.pandas().Index(getattr(y, "columns", names), tupleize_cols=False)
-    return following(values, x, "y"), index
+    with backend_of(x).precision(x):
+        return following(values, x, "y"), index
 
 
 def dealt_into_folds(

@@ -151,8 +151,9 @@ class Model(ABC):
 
     def to(self, backend: str, device: Device = None) -> Self:
         """The same model with its arrays on another backend or device."""
-        target = Placement.named(backend, device)
+        return self._placed(Placement.named(backend, device))
 
+    def _placed(self, target: Placement) -> Self:
         def move(array: Array) -> Array:
             if Placement.of(array) == target:
                 return array
