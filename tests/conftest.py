@@ -13,6 +13,8 @@ from benchmarks import workloads
 from tests.cells import DTYPES, PLACES, Cell, use_variant
 
 _MOST_MAPS = 40_000  # of 65,530
+# JAX compiles each cell anew. By default complex64 stands for both its precision and its kind.
+_SPARE = "jax-cpu-float32", "jax-cpu-complex128"
 _outcomes, _tests = defaultdict(Counter), itertools.count()
 
 
@@ -71,13 +73,14 @@ def measured():
 
 
 def pytest_collection_modifyitems(config, items):
-    wanted, kept = config.getoption("cell"), []
+    wanted, everything, kept = config.getoption("cell"), config.getoption("every_combination"), []
     for item in items:
         values = getattr(item, "callspec", None) and item.callspec.params.values()
         cell = next((value for value in values or () if isinstance(value, Cell)), None)
         if cell:
             item.user_properties.append(("cell", str(cell)))
-        if wanted in (None, str(cell)):
+        is_spare = str(cell) in _SPARE and "cell" in item.callspec.params
+        if wanted == str(cell) or (wanted is None and (everything or not is_spare)):
             kept.append(item)
     items[:] = kept
 

@@ -117,7 +117,7 @@ def test_data_that_is_all_zeros_or_certain():
         ([[1, 0.5]], {"loss": "poisson"}, "whole numbers"),
         ([[1, 2]], {"loss": "bernoulli"}, "zeros and ones"),
         ([[1, 1j]], {"loss": "bernoulli"}, "complex"),
-        ([[1, 0]], {"loss": "gamma"}, "must be one of"),
+        ([[1, 0]], {"loss": "laplace"}, "must be one of"),
         ([[1, 0]], {"loss": "poisson", "constraints": "orthogonal"}, "orthogonal and nonnegative"),
         (sparse.eye(3), {"loss": "bernoulli"}, "sparse"),
     ],

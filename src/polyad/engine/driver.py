@@ -139,7 +139,7 @@ def _starts_for_loss(problem: Problem, plan: Plan) -> Blocks:
         return fit(problem._replace(data=cells, likelihood=None), rough).blocks
 
     fits = [pilot(without_spikes(data))] if loss.resists_spikes else []
-    if fits and not problem.likelihood.has_absent_zeros:
+    if fits and not loss.is_custom:  # whose absent cells may be zeros
         fits[0] = pilot(without_misfits(data, *problem.family.parts(fits[0])))
     fits += [pilot(data)] if len(fits) != plan.starts else []
     first = side_by_side(fits, data.squared_norm.shape[0])

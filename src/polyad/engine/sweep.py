@@ -57,13 +57,15 @@ class Sweep:
         places, dual = self.places[block], self.duals[block]
         (term, slot), others = places[0], places[1:]
         problem, family, model = term.problem, term.family, term.model
-        if others or problem.importance is not None:
-            systems = [map_arrays(t.problem.counted, t.system(own, None)) for t, own in places]
-            system, demands = functools.reduce(Equations.plus, systems), demands_of(places)
-            new = demands.update(system, model[slot], stretch, dual)
-        else:
-            system = term.system(slot, None if dual else stretch)
+        if problem.importance is None:
+            system = term.system(slot, None if others or dual else stretch)
+            for each, own in others:
+                system = system.plus(each.system(own, None))
             new = family.update(problem, model, slot, system, stretch, dual)
+        else:  # each tensor has its own say, and its own penalties
+            systems = [map_arrays(t.problem.counted, t.system(own, None)) for t, own in places]
+            system = functools.reduce(Equations.plus, systems)
+            new = demands_of(places).update(system, model[slot], stretch, dual)
         if reweighted := self.reweighted[block]:
             shortened = new.shortened or shortening(places, system, new, dual)
             new = backtracked(reweighted, shortened, new, stretch)

@@ -15,11 +15,13 @@ import numpy as np
 from polyad.backend import Array, compiled, namespace
 from polyad.constraints.combined import Combined, Demands
 from polyad.data import Data
+from polyad.data.compressed import Compressed
 from polyad.engine import estimation
 from polyad.engine.batch import Blocks, take_starts
+from polyad.engine.loop import Settings
 from polyad.engine.outcome import Fit, Race
 from polyad.engine.problem import Plan, Problem
-from polyad.engine.race import race
+from polyad.engine.race import race, resumed
 from polyad.kernels.arrays import at_least, gaussian, precision, product, real
 from polyad.kernels.norm import row_norms, row_phases, unit_rows
 from polyad.losses.likelihood import without_misfits, without_spikes
@@ -33,6 +35,8 @@ _LEAD_SPARSITY, _LEAD_TOL, _LEAD_SWEEPS = (
     1e-4,
     200,
 )  # times the penalty that was asked for
+_STRICT_SWEEPS, _CRAWLING_TOL = 200, 1e-3
+_LARGE = 10**5  # cells, from which passes are the cost of a sweep
 _LEAST_WEIGHT = 1e-7  # of a block's norm, below which the penalty is rounded off
 _ABOVE_NOISE, _HELD = 2, 0.01  # a block holds a component above so much noise, or of this share
 _LIFT = 1e-3  # of a factor's mean, so that no rate starts at zero
@@ -86,10 +90,15 @@ def fit(problem: Problem, plan: Plan) -> Fit:
     if estimation.is_open(problem):
         return estimation.with_parameters(problem, plan, fit)
     if not isinstance(plan.init, str):
-        return race(problem, feasible(problem, plan.init), plan.settings).winners()
+        return _settled(problem, feasible(problem, plan.init), plan.settings).winners()
     settings = plan.settings.changed(automatic=plan.starts is None)
     if not any(term.likelihood for term in terms(problem)):
-        return race(problem, _led_in(problem, plan).blocks, settings).winners()
+        small = joined([_compressed(term, plan.rng) for term in terms(problem)])
+        raced = _settled(small, _finalists(_led_in(small, plan), plan), settings)
+        if all(a.data is b.data for a, b in zip(terms(small), terms(problem), strict=True)):
+            return raced.winners()
+        polished = _settled(problem, take_starts(raced.blocks, raced.best()), settings)
+        return polished._replace(source=raced).winners()
 
     def pilot(cleaned: Callable[[Problem], Data]) -> Race:
         return _led_in(joined([_by_least_squares(term, cleaned) for term in terms(problem)]), plan)
@@ -98,8 +107,30 @@ def fit(problem: Problem, plan: Plan) -> Fit:
     if any(map(_resists_spikes, terms(problem))):
         best = take_starts(raced.blocks, raced.best())
         raced = pilot(lambda term: without_misfits(term.data, None, term.family.model(best)))
-    starts = take_starts(raced.blocks, np.argsort(raced.errors)[: plan.starts or _FINALISTS])
-    return race(problem, feasible(problem, starts), settings).winners()
+    return _settled(problem, feasible(problem, _finalists(raced, plan)), settings).winners()
+
+
+def _settled(problem: Problem, starts: Blocks, settings: Settings) -> Race:
+    """A race. One that crawls is following what a block gains from noise, and needs few digits."""
+    if not settings.rule.may_ease:
+        return race(problem, starts, settings)
+    raced = race(problem, starts, settings.changed(min(_STRICT_SWEEPS, settings.max_iter)))
+    return resumed(problem, raced, settings.changed(tol=_CRAWLING_TOL))
+
+
+def _finalists(raced: Race, plan: Plan) -> Blocks:
+    return take_starts(raced.blocks, np.argsort(raced.errors)[: plan.starts or _FINALISTS])
+
+
+def _compressed(term: Problem, rng: np.random.Generator) -> Problem:
+    """A block's problem on its leading singular vectors, if it is large and has no holes."""
+    data, family = term.data, cast("Block", term.family)
+    if not (data.is_complete and data.in_one_array and data.held_cells > _LARGE):
+        return term
+    core, bases = family.compress(data, rng) or (data, ())
+    if all(basis is None for basis in bases):
+        return term
+    return term._replace(data=Compressed((core, bases), data.axes, data.squared_norm))
 
 
 @compiled
@@ -134,7 +165,7 @@ def _led_in(problem: Problem, plan: Plan) -> Race:
     stronger = joined(
         [t._replace(ridge=t.ridge if t.ridge is None else _LEAD_SPARSITY * t.ridge) for t in each]
     )
-    rough = plan.settings.changed(_LEAD_SWEEPS, tol=_LEAD_TOL, automatic=False)
+    rough = plan.settings.changed(_LEAD_SWEEPS, tol=_LEAD_TOL, automatic=not plan.starts)
     return race(stronger, feasible(problem, tuple(rows)), rough)
 
 
