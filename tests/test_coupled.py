@@ -101,6 +101,16 @@ def test_labelled_blocks_that_lack_samples(tmp_path):
     assert "Outliers of block taxa" in page
 
 
+def test_labels_that_count_from_zero_are_labels(rng):
+    x = xr.DataArray(X, {"s": np.arange(30)}, ["s", "j", "k"])
+    y = pd.DataFrame(Y).rename_axis("s").iloc[rng.permutation(30)]
+    model = polyad.coupled([x, y], 3)
+    assert distance(model.shares, MODEL.shares) < 1e-3
+    assert diagnostics.relative_sse(model.blocks[1], y) < 0.05**2
+    assert polyad.coupled([x[:25], y[0]], 1).shape == (30, 10, 8, 1)
+    assert abs(MODEL.transform([0 * X[:1], 0 * Y[:1]])).max() < 1e-9
+
+
 def test_a_block_with_no_mode_of_its_own():
     (a, b, c), weights = (f[:, :2] for f in FACTORS[:3]), np.array([2, -1])
     blocks = from_factors([a, b, c]), a * weights @ b.T

@@ -106,6 +106,13 @@ def test_labels_are_matched_and_saved(tmp_path):
         polyad.npls(x, y.rename(str.upper), 1)
 
 
+def test_numbers_as_labels_are_matched_unless_one_side_only_counts():
+    x, y = pd.DataFrame(X[..., 0], pd.RangeIndex(1, 41)), pd.Series(Y[:, 0], pd.RangeIndex(1, 41))
+    np.testing.assert_allclose(polyad.npls(x, y[::-1], 2).slopes, polyad.npls(x, y, 2).slopes)
+    with pytest.raises(ValueError, match="only a default index"):
+        polyad.npls(x.reset_index(drop=True), y.reset_index(drop=True)[::-1], 2)
+
+
 @pytest.mark.parametrize(
     ("x", "y", "options", "message"),
     [

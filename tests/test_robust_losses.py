@@ -69,6 +69,29 @@ def test_spikes_are_discounted_where_least_squares_fails(seed):
     assert congruence(polyad.cp(x, 2 + seed, tol=0, max_iter=30).factors, factors) < 0.5
 
 
+@pytest.mark.parametrize("share", [0, 0.05])
+def test_the_size_of_a_spike_does_not_matter(share, rng):
+    x, factors, is_spike, _ = spiked(0)
+    x = np.where(is_spike, 1e6 if share else from_factors(factors), x)
+    x[1, 2, 3] = 1e6
+    model = polyad.cp(x, 3, loss="huber")
+    assert congruence(model.factors, factors) > 0.999
+    assert model.robust_weights(x)[1, 2, 3] < 1e-6
+
+
+def test_spikes_do_not_blind_the_diagnostics(rng):
+    x, _, is_spike, deviation = spiked(1, noise=0.005)
+    assert polyad.select_rank(x, range(2, 5), loss="huber", split_half=False).rank == 3
+    model = polyad.cp(x, 3, loss="huber")
+    assert np.std(diagnostics.standardized_residuals(model, x)[~is_spike]) == pytest.approx(
+        1, abs=0.15
+    )
+    x[4] += rng.normal(0, 10 * deviation, x[4].shape)
+    assert diagnostics.outliers(polyad.cp(x, 3, loss="huber"), x)["high_residual"][4]
+    with pytest.raises(ValueError, match="differ much in size"):
+        polyad.cp(np.stack([x, 100 * x]), 3, loss="huber", batch_dims=1)
+
+
 def test_on_each_backend(home):
     if home.library == "jax" and home.device != "host":
         pytest.skip("each estimate would be compiled anew")

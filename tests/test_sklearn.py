@@ -57,12 +57,15 @@ def test_scikit_learns_own_checks(kind):
 
 @pytest.mark.parametrize("kind", [CPTransformer, TuckerTransformer, NPLS])
 @pytest.mark.parametrize("shape", [None, (9, 8)])
-def test_columns_are_matched_by_name(kind, shape):
-    table = pd.DataFrame(X.reshape(30, -1)).add_prefix("c")
+@pytest.mark.parametrize("name", ["c{}".format, lambda k: 400 + k / 2], ids=["text", "numbers"])
+def test_columns_are_matched_by_name(kind, shape, name):
+    table = pd.DataFrame(X.reshape(30, -1)).rename(columns=name).rename_axis("sample")
     step = kind(sample_shape=shape).fit(table, Y)
-    np.testing.assert_array_equal(step.transform(table.iloc[:, ::-1]), step.transform(table))
+    np.testing.assert_array_equal(
+        step.transform(table.iloc[:, ::-1]), step.transform(table.reset_index(drop=True))
+    )
     with pytest.raises(ValueError, match="feature names should match"):
-        step.transform(table.rename(columns=str.upper))
+        step.transform(table.rename(columns=lambda each: 2 * each))
 
 
 def test_npls_in_a_grid_search():

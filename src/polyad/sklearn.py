@@ -9,6 +9,7 @@ from polyad.api.cp import cp
 from polyad.api.npls import npls
 from polyad.api.tucker import tucker
 from polyad.backend import ArrayLike, is_array, read
+from polyad.inputs.labels import strip
 from polyad.system import extras
 from polyad.system.checks import Seed
 
@@ -47,15 +48,14 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def _tensor(self, X: ArrayLike, is_fit: bool = False) -> ArrayLike:
         """`X` once it is checked, with a table's columns in the order of the fit, and folded."""
-        names = None if is_fit else getattr(self, "feature_names_in_", None)
-        if names is not None and hasattr(X, "columns") and set(X.columns) == set(names):
-            X = X[list(names)]
+        if is_fit:
+            self._columns: list[Any] | None = None
+        if is_table := hasattr(X, "columns"):
+            X = self._with_known_columns(X, is_fit)
         # Labels and other libraries' arrays would not survive scikit-learn's conversion.
-        values, is_table = X, hasattr(X, "columns")
-        if (
-            isinstance(X, np.ndarray)
-            or is_table
-            or not (hasattr(X, "coords") or hasattr(X, "chunks") or is_array(X))
+        values, is_labelled = X, hasattr(X, "coords") and hasattr(X, "dims")
+        if isinstance(X, np.ndarray) or not (
+            is_array(X) or hasattr(X, "chunks") or hasattr(X, "fill_value")
         ):
             options = {
                 "accept_sparse": self._takes_sparse and "csr",
@@ -65,15 +65,34 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             values = check_array(
                 X, dtype=[float, np.float32], allow_nd=True, estimator=self, **options
             )
-        validate_data(self, X if is_table else values, reset=is_fit, skip_check_array=True)
+        if is_fit or not is_labelled:
+            validate_data(self, X if is_table else values, reset=is_fit, skip_check_array=True)
         if self.sample_shape is None:
-            return X if hasattr(X, "iloc") and (is_fit or names is not None) else values
+            is_folded = hasattr(X, "iloc") and X.columns.nlevels > 1
+            return (
+                X
+                if is_folded or (is_fit and hasattr(X, "iloc") and X.index.nlevels == 1)
+                else values
+            )
         if math.prod(values.shape[1:]) != math.prod(self.sample_shape):
             raise ValueError(
                 f"X has shape {values.shape}: a row cannot fold to {self.sample_shape}."
             )
         values = values.tocoo() if hasattr(values, "tocoo") else np.asarray(values)
         return values.reshape((values.shape[0], *self.sample_shape))
+
+    def _with_known_columns(self, X: Any, is_fit: bool) -> Any:
+        """scikit-learn itself knows only names that are text, and wavelengths are numbers."""
+        if is_fit:
+            self._columns = list(X.columns)
+        known, own = self._columns, list(X.columns)
+        if known is None or own == known:
+            return X
+        if set(own) == set(known) and len(own) == len(set(own)):
+            return X[known]
+        if not hasattr(self, "feature_names_in_") and list(range(len(own))) not in (own, known):
+            raise ValueError("The feature names should match those that were passed during fit.")
+        return X
 
 
 class _Transformer(_Estimator):
@@ -192,7 +211,7 @@ class TuckerTransformer(_Transformer):
         self.sample_shape, self.random_state = sample_shape, random_state
 
     def _decompose(self, x: ArrayLike, ranks: Any, **options: Any) -> Any:
-        others = x.ndim - 1
+        others = strip(x)[0].ndim - 1
         ranks = list(ranks) if isinstance(ranks, tuple | list) else [ranks] * others
         if len(ranks) != others:
             raise ValueError(f"ranks needs {others} entries, one for each mode but the samples'.")

@@ -20,7 +20,9 @@ app = Typer(
 )
 
 Rank = Annotated[int, Option("--rank", "-r", help="The number of components.")]
-Loss = Annotated[str, Option(help="gaussian, poisson for counts, or bernoulli.")]
+Loss = Annotated[
+    str, Option(help="gaussian, poisson, negative_binomial, bernoulli, gamma or huber.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print them as JSON.")]
 MaxError = Annotated[
     float | None, Option(help="Instead of --ranks: the largest relative error, such as 0.05.")

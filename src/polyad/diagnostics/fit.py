@@ -12,6 +12,7 @@ from polyad.inputs.losses import as_loss
 from polyad.inputs.slices import slice_sums, split_rows
 from polyad.inputs.tensor import Tensor
 from polyad.kernels.arrays import precision
+from polyad.losses.huber import DEVIATIONS
 from polyad.models.given import Fitted, as_model, in_numpy, opened_for
 from polyad.models.model import Model
 from polyad.system.checks import Mode, mode_index
@@ -105,6 +106,8 @@ def standardized(model: Model, tensor: Tensor) -> np.ndarray:
         return np.where(
             is_missing, np.nan, ndtri(np.clip(chances, _LEAST_CHANCE, 1 - _LEAST_CHANCE))
         )
+    if threshold := loss.threshold_of_spikes:
+        return np.asarray((x - in_numpy(model._whole())) * DEVIATIONS / threshold)
     values = read(_roots(Misfit.of(model, tensor)))
     size = np.linalg.norm(values) / np.sqrt(tensor.cells())
     return np.where(is_missing, np.nan, values / (size or 1))

@@ -75,6 +75,7 @@ def split_half(
             return compare_slices(rank, plan, halves)
     with replicates.opened_and_planned(x, cp, "split_half") as (tensor, plan):
         size = tensor.data.shape[mode := tensor.mode(mode)]
+        plan = replicates.with_parameter(tensor, rank, plan)
         return compare_halves(tensor, rank, plan, mode, dealt(tensor, mode, orders(size, plan)))
 
 

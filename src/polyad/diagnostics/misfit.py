@@ -9,12 +9,13 @@ from polyad.backend import Array, compiled, hosted, namespace, read
 from polyad.data import Dense
 from polyad.inputs.losses import as_loss, checked_likelihood
 from polyad.inputs.tensor import Tensor
-from polyad.kernels.arrays import at_least, full, precision, real
+from polyad.kernels.arrays import at_least, at_most, full, precision, real
 from polyad.losses.likelihood import Likelihood
 from polyad.losses.loss import BuiltIn
 from polyad.models.given import Fitted
 from polyad.models.model import Model
 
+_ORDINARY = 3  # times Huber's threshold, which is four deviations
 _LEAST_RATE = 1e-3  # of the data's mean, which keeps the deviance of an unforeseen count finite
 _LEAST_VARIANCE = 0.1  # so that one rare count does not outweigh all other residuals
 
@@ -75,6 +76,18 @@ class Misfit(NamedTuple):
         else:
             squares = at_least(2 * (own.loss.value(x, values) - least), 0.0)
         return xp.sign(weighted(x - mean)) * xp.sqrt(weighted(squares)), weights
+
+
+def without_spikes(model: Model, tensor: Tensor) -> Tensor:
+    """The data, with the residuals of a robust model cut down to the size of ordinary ones."""
+    if not (threshold := as_loss(model.loss).threshold_of_spikes):
+        return tensor
+    data, core, rows = Fitted.of(model, tensor := tensor.unscaled())
+    values, limit = data.with_values(data.like).model_values(core, rows), _ORDINARY * threshold
+    values = values + at_least(at_most(data.bare_values() - values, limit), -limit)
+    return tensor._replace(
+        data=data.holding(values if data.weights is None else values * data.weights)
+    )
 
 
 def _with_likelihood(tensor: Tensor, loss: BuiltIn) -> tuple[Tensor, Likelihood | None]:

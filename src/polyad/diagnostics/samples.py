@@ -6,6 +6,7 @@ import numpy as np
 
 from polyad.backend import ArrayLike
 from polyad.diagnostics.fit import slabs, standardized
+from polyad.diagnostics.misfit import without_spikes
 from polyad.inputs.labels import by_entry
 from polyad.inputs.losses import as_loss
 from polyad.kernels.arrays import precision
@@ -106,6 +107,8 @@ def outliers(
     with opened_for(model, x, mask, cell_weights) as tensor:
         squares, cells, mode, labels, rounding = slabs(model, tensor, mode)
         tested = squares
+        if as_loss(model.loss).threshold_of_spikes:
+            tested = slabs(model, without_spikes(model, tensor), mode).squares
         if as_loss(model.loss).has_unit_dispersion and tensor.data.in_one_array:
             others = tuple(m for m in range(len(model.shape)) if m != mode)
             tested = 0 * squares + np.nansum(standardized(model, tensor) ** 2, axis=others)

@@ -86,7 +86,7 @@ def descend(problem: Problem, starts: Blocks, settings: Settings) -> Race:
     """Run prepared starts to their optima, under any loss."""
     if problem.likelihood and problem.likelihood.loss.is_multiplicative:
         starts = multiplicative.led_in(problem, starts, settings)
-    return race(problem, starts, settings)
+    return race(problem, starts, estimation.heeding_spikes(problem, starts, settings))
 
 
 def search(problem: Problem, starts: Blocks, settings: Settings) -> Race:
@@ -141,6 +141,9 @@ def _starts_for_loss(problem: Problem, plan: Plan) -> Blocks:
     fits = [pilot(without_spikes(data))] if loss.resists_spikes else []
     if fits and not loss.is_custom:  # whose absent cells may be zeros
         fits[0] = pilot(without_misfits(data, *problem.family.parts(fits[0])))
+    if loss.threshold_of_spikes and not plan.starts:
+        # The least loss may be that of a component which fits one great spike, so it has no rivals.
+        return prepared(problem, fits[0])
     fits += [pilot(data)] if len(fits) != plan.starts else []
     first = side_by_side(fits, data.squared_norm.shape[0])
     most, work = _MULTIPLICATIVE_STARTS if loss.is_multiplicative else _NEWTON_STARTS

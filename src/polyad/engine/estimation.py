@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from polyad.backend import is_traced, read
 from polyad.engine.batch import Blocks
+from polyad.engine.loop import Settings
 from polyad.engine.outcome import Endpoints, Fit
 from polyad.engine.problem import Plan, Problem
-from polyad.engine.race import race
+from polyad.engine.race import race, true_errors
 from polyad.losses.loss import BuiltIn
 
 _ROUGH_TOL, _ROUGH_SWEEPS = 1e-3, 20  # of the first fit, under a first guess
@@ -35,8 +37,24 @@ def with_parameters(problem: Problem, plan: Plan, fit: Callable[[Problem, Plan],
         if all(map(_is_settled, old, new)):
             break
         blocks = race(problem, blocks, brief).blocks
-    blocks, outcome, _ = race(problem, blocks, plan.settings).winners()
+    blocks, outcome, _ = race(
+        problem, blocks, heeding_spikes(problem, blocks, plan.settings)
+    ).winners()
     return Fit(blocks, outcome._replace(losses=_losses(problem)), Endpoints(blocks, outcome.error))
+
+
+def heeding_spikes(problem: Problem, blocks: Blocks, settings: Settings) -> Settings:
+    """`settings`, with `tol` as a share of the loss that spikes leave to the other cells."""
+    own = problem.likelihood
+    if not (own and (threshold := own.loss.threshold_of_spikes)) or is_traced(own.squared_norm):
+        return settings
+    usual = threshold**2 * problem.counted(own.total(1 + 0 * own.cells.like))
+    share = read(problem.relative(usual)).min() / (
+        read(true_errors(problem.for_starts(blocks), blocks)).min() or 1
+    )
+    return settings.changed(
+        tol=settings.rule.tol * 10.0 ** min(math.floor(math.log10(share or 1)), 0)
+    )
 
 
 def _is_settled(old: BuiltIn | None, new: BuiltIn | None) -> bool:

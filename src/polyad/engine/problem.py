@@ -14,6 +14,7 @@ from polyad.data.hosvd import Bases, Projection, Ranks
 from polyad.engine.batch import Blocks, for_each_start
 from polyad.engine.loop import Settings, Step
 from polyad.engine.outcome import Race
+from polyad.kernels.arrays import precision
 from polyad.losses.likelihood import Likelihood
 from polyad.losses.loss import BuiltIn
 
@@ -75,7 +76,8 @@ class Problem(NamedTuple):
         if not (self.coupled or self.likelihood):
             return self.data.relative(losses)
         terms = self, *self.coupled
-        return losses / sum(p.counted((p.likelihood or p.data).squared_norm) for p in terms)
+        null = sum(p.counted((p.likelihood or p.data).squared_norm) for p in terms)
+        return losses / (null + precision(null).tiny)
 
     def counted(self, losses: Array) -> Array:
         """Anything that is proportional to this tensor's loss, as it counts in the objective."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from polyad.backend import Array, ArrayLike, backend_of, map_arrays, namespace, sent
 from polyad.inputs.arrays import as_floating, without_gradient
-from polyad.inputs.labels import Labels, aligned, strip
+from polyad.inputs.labels import Labels, aligned, is_numbered, strip
 from polyad.inputs.losses import as_loss
 from polyad.inputs.opening import kind_of, opened
 from polyad.inputs.options import Options
@@ -48,7 +48,12 @@ def by_name(blocks: object, name: str = "blocks") -> dict[Any, ArrayLike]:
     """A list or dict of blocks as a dict."""
     if not isinstance(blocks, list | tuple | Mapping):
         raise TypeError(f"{name} must be a list or dict of tensors, not {type(blocks).__name__}.")
-    return dict(blocks) if isinstance(blocks, Mapping) else dict(enumerate(blocks))
+    named = blocks.items() if isinstance(blocks, Mapping) else enumerate(blocks)
+    return {key: x.to_frame() if _is_column(x) else x for key, x in named}
+
+
+def _is_column(x: Any) -> bool:
+    return extras.is_instance(x, "pandas", "Series") and x.index.nlevels == 1
 
 
 def for_each(value: Any, keys: Sequence[Any], name: str, default: Any = None) -> list[Any]:
@@ -119,7 +124,10 @@ def opened_blocks(
     for name in every:
         places = [(k, own.index(name)) for k, own in enumerate(names) if name in own]
         found = {keys[k]: _index(*stripped[k], axis) for k, axis in places}
-        indexes[name] = _joined(name, found, (known or {}).get(name))
+        wanted = (known or {}).get(name)
+        others = [*found.values(), *([] if wanted is None else [wanted])]
+        found = {key: _as_given(index, others) for key, index in found.items()}
+        indexes[name] = _joined(name, found, wanted)
     asked = {n: for_each(getattr(options, n), keys, n, getattr(Options, n)) for n in _BY_BLOCK}
     with ExitStack() as stack:
         tensors = []
@@ -158,11 +166,14 @@ def about_block(key: object) -> Iterator[None]:
 
 
 def _index(values: ArrayLike, labels: Labels | None, axis: int) -> Any:
-    """The labels of an axis, or a range if its entries are merely numbered."""
-    if labels is None:
-        return range(np.shape(values)[axis])
-    index = labels.indexes[axis]
-    return range(len(index)) if index.equals(extras.pandas().RangeIndex(len(index))) else index
+    """The labels of an axis, or a range if it has none."""
+    return labels.indexes[axis] if labels else range(np.shape(values)[axis])
+
+
+def _as_given(index: Any, others: Sequence[Any]) -> Any:
+    """A default index as a range, unless the others have numbers that it could be matched with."""
+    has_numbers = any(not is_numbered(each) and each.dtype.kind in "iu" for each in others)
+    return range(len(index)) if is_numbered(index) and not has_numbers else index
 
 
 def _joined(name: object, found: Mapping[Any, Any], known: Any) -> Any:
@@ -179,6 +190,8 @@ def _joined(name: object, found: Mapping[Any, Any], known: Any) -> Any:
         if first is None:
             return range(max(sizes.values())) if known is None else known
     if known is not None:
+        if isinstance(known, range):
+            return _joined(name, {key: range(size) for key, size in sizes.items()}, known)
         if not all(known.isin(i).any() for i in (first, *others)):
             raise ValueError(f"Mode {name!r} has none of the model's labels.")
         return known
@@ -205,8 +218,8 @@ def _reindexed(
     """A labelled block, its mask and its weights. Entries that it lacks are missing."""
     arrays = [values, cells["mask"], cells["cell_weights"]]
     for axis, index in enumerate(wanted):
-        own = _index(values, labels, axis)
-        if isinstance(own, range) or own.equals(index):
+        own = _as_given(labels.indexes[axis], [index])
+        if isinstance(own, range) or isinstance(index, range) or own.equals(index):
             continue
         places, shape = own.get_indexer(index), np.shape(arrays[0])
         arrays[0] = as_floating(np.asarray(arrays[0]), "A block")

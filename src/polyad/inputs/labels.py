@@ -53,6 +53,12 @@ class Labels:
 Stripped = tuple[Array, Labels | None]
 
 
+def is_numbered(index: Any) -> bool:
+    """Whether an index is the default one, which only counts from 0."""
+    is_range = isinstance(index, range) or is_instance(index, "pandas", "RangeIndex")
+    return is_range and (index.start, index.step) == (0, 1)
+
+
 def strip(x: Any) -> Stripped:
     """The bare array of `x`, and its labels if it has any."""
     if is_instance(x, "xarray", "Dataset"):

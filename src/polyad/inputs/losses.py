@@ -1,6 +1,6 @@
 """Reading the `loss` argument, and refusing what does not suit it."""
 
-from polyad.backend import Array, compiled, is_traced, known, namespace
+from polyad.backend import Array, compiled, is_traced, known, namespace, read
 from polyad.data import Data
 from polyad.inputs.arrays import check_detached
 from polyad.inputs.chunked import mapped
@@ -13,6 +13,7 @@ from polyad.losses.streamed import Streamed
 from polyad.system.checks import one_of
 from polyad.system.plugins import built_in
 
+_ALIKE = 3  # times as large as another that a tensor may be, to share a threshold with it
 LOSSES: dict[str, type[BuiltIn]] = built_in(BuiltIn, "polyad.losses")
 
 
@@ -57,7 +58,13 @@ def checked_likelihood(tensor: Tensor, loss: BuiltIn) -> tuple[Likelihood, Data]
             raise TypeError(
                 f"{name} cannot estimate its parameter while it is traced. Give it one."
             )
-        loss = Likelihood(data.with_values(x), data.weights, loss).estimated(None, 0)
+        cells = Likelihood(data.with_values(x), data.weights, loss)
+        loss, sizes = cells.estimated(None, 0), read(cells.total(abs(x)))
+        if loss.threshold_of_spikes and sizes.max() > _ALIKE * sizes.min():
+            raise ValueError(
+                f"{name} estimates one threshold for a batch, but its tensors differ much in size. "
+                "Scale them alike, give the threshold, or fit them one at a time."
+            )
     likelihood, working = under_loss(data, x, loss)
     for fault, flag in loss.faults(x, working.bare_values(), likelihood.total).items():
         if known(flag):

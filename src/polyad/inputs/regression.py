@@ -7,7 +7,7 @@ import numpy as np
 from polyad.backend import Array, ArrayLike, backend_of, known, namespace, read
 from polyad.inputs.arrays import as_array, as_floating, following, without_gradient
 from polyad.inputs.dense import as_boolean
-from polyad.inputs.labels import Labels, aligned, rearranged_with
+from polyad.inputs.labels import Labels, aligned, is_numbered, rearranged_with
 from polyad.inputs.layout import INFINITE, check_shape
 from polyad.inputs.opening import kind_of
 from polyad.inputs.tensor import needs_dense
@@ -91,13 +91,14 @@ def _in_order(table: Any, labels: Labels | None, name: str) -> Any:
         table = (table.T if is_turned else table).to_pandas()
     if labels is None or not _is_table(table) or table.index.equals(wanted := labels.indexes[0]):
         return table
-    numbered = extras.pandas().RangeIndex
-    if (
-        table.index.is_unique
-        and wanted.isin(table.index).all()
-        and not isinstance(wanted, numbered)
-    ):
+    is_counted = is_numbered(table.index) or is_numbered(wanted)
+    if table.index.is_unique and wanted.isin(table.index).all():
+        if is_counted and len(table) == len(wanted):
+            raise ValueError(
+                f"{name} has the samples' numbers in another order than x, and one of the two is "
+                f"only a default index. Reindex {name} to match by label, or pass it as an array."
+            )
         return table.loc[wanted]
-    if isinstance(table.index, numbered) or isinstance(wanted, numbered):
+    if is_counted:
         return table
     raise ValueError(f"{name} lacks some of the samples of x, or repeats them. Reindex it.")

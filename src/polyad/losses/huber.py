@@ -9,7 +9,7 @@ from polyad.kernels.arrays import at_least, at_most, precision
 from polyad.losses.loss import BuiltIn
 from polyad.system.checks import real_number
 
-_DEVIATIONS = 1.345  # at which the fit of normal noise is 95% as efficient as least squares
+DEVIATIONS = 1.345  # at which the fit of normal noise is 95% as efficient as least squares
 _FIRST_ERROR = 0.02  # guessed before any fit. At a larger one, spikes would outbid weak components
 _NORMAL_MEDIAN = 0.6745  # of the magnitude of a standard normal value
 
@@ -34,6 +34,10 @@ class Huber(BuiltIn):
     @property
     def is_open(self) -> bool:
         return self.threshold is None
+
+    @property
+    def threshold_of_spikes(self) -> float | None:
+        return self.threshold
 
     def value(self, x: Array, m: Array) -> Array:
         size = abs(m - x)
@@ -60,7 +64,7 @@ class Huber(BuiltIn):
         misses = x[is_telling] - ((1 - _FIRST_ERROR) * x if m is None else m)[is_telling]
         least = precision(x).eps ** 0.6 * float(np.median(np.abs(x[is_telling])))
         deviation = float(np.median(np.abs(misses))) / _NORMAL_MEDIAN
-        return Huber(max(_DEVIATIONS * deviation / (1 - spent) ** 0.5, least))
+        return Huber(max(DEVIATIONS * deviation / (1 - spent) ** 0.5, least))
 
     def least(self, x: Array, first: Array) -> None:
         return None

@@ -105,6 +105,11 @@ class BuiltIn(Loss):
         """Whether it has a parameter that is still to be estimated."""
         return False
 
+    @property
+    def threshold_of_spikes(self) -> float | None:
+        """The residual beyond which a cell's loss is all but constant to a fit, if there is one."""
+        return None
+
     def estimated(self, x: np.ndarray, m: np.ndarray | None, spent: float) -> "BuiltIn":
         """The loss with the parameter that suits some cells and any model of them.
 

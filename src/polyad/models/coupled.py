@@ -153,12 +153,13 @@ class Coupled(Model):
     def _block(self, number: int) -> CP:
         member, labels = self.members[number], self.labels
         modes = list(map(self.names.index, member.modes))
+        names = tuple("columns" if n == f"columns of {member.name}" else n for n in member.modes)
         facts = {"relative_error": member.relative_error, "deviance": member.deviance}
         return CP._of(
             weights=self.weights[number, :],
             factors=tuple(self.factors[mode] for mode in modes),
             info=self.info and dataclasses.replace(self.info, **facts),
-            labels=labels and Labels(member.modes, tuple(labels.indexes[mode] for mode in modes)),
+            labels=labels and Labels(names, tuple(labels.indexes[mode] for mode in modes)),
             constraints=self.constraints and tuple(self.constraints[mode] for mode in modes),
             loss=member.loss,
             absent=member.absent,

@@ -28,7 +28,8 @@ _TOL = 1e-10
 def block_scores(model: Any, new: object, mode: Mode, mask: Any, cell_weights: Any) -> Array:
     """`Coupled.transform`."""
     index, keys = mode_index(mode, len(model.names), names=model.names), model.blocks.names
-    by_name(new, "new")
+    named = by_name(new, "new")
+    new = named if isinstance(new, Mapping) else list(named.values())
     given, *cells = (
         for_each(_by_key(value, keys), keys, name)
         for name, value in (("new", new), ("mask", mask), ("cell_weights", cell_weights))

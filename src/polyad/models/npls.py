@@ -141,5 +141,8 @@ class NPLS(Model):
         }
         return {name: np.atleast_1d(read(array)) for name, array in named.items()}
 
+    def _flat(self) -> Model:
+        return self._plain()
+
     def _plain(self) -> Model:
         raise TypeError("An NPLS model predicts y, and is no model of x. Use predict or transform.")

@@ -14,9 +14,10 @@ from polyad.api.parafac2 import fit_parafac2
 from polyad.backend import ArrayLike
 from polyad.diagnostics import replicates
 from polyad.diagnostics.core import FreeCore
-from polyad.diagnostics.misfit import Misfit
+from polyad.diagnostics.misfit import Misfit, without_spikes
 from polyad.diagnostics.noise import Noise, white_reach
 from polyad.engine.problem import Plan
+from polyad.inputs.losses import as_loss
 from polyad.inputs.opening import opened
 from polyad.inputs.slices import OpenedSlices
 from polyad.inputs.tensor import Tensor
@@ -46,8 +47,16 @@ def survey_cp(
         if held_out or split_half:
             tensor.in_memory("held_out or split_half")
         check_rank(tensor, ranks[-1], plan)
-        plan = replicates.with_parameter(tensor, ranks[-1], plan)
+        measured = tensor
+        if plan.loss.is_open or plan.loss.threshold_of_spikes:  # so that deviances compare
+            highest = fit_cp(tensor, ranks[-1], plan)[0]
+            plan, measured = (
+                plan._replace(loss=as_loss(highest.loss)),
+                without_spikes(highest, tensor),
+            )
         mode, survey = tensor.mode(mode), _CPSurvey(tensor, plan)
+        if measured is not tensor:
+            survey.null = Misfit.of_nothing(measured, plan.loss)
         models, evidence, eps = survey.findings(ranks)
         replication = Replication(survey.tensor, survey.plan, mode, survey.noise)
         return models, replication.added(evidence, split_half, held_out), eps
