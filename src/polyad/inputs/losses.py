@@ -36,6 +36,11 @@ def checked_likelihood(tensor: Tensor, loss: BuiltIn) -> tuple[Likelihood, Data]
             f"{name} cannot be used with sparse data whose absent cells are zeros: it gives no "
             "closed form for their sum, as slope_at_zero. Use loss='poisson', or a dense array."
         )
+    if data.kind == "sharded" and (loss.is_open or loss.threshold_of_spikes):
+        raise ValueError(
+            f"{name} cannot be used with sharded data, since it needs the cells in one array to "
+            "find their spikes or their dispersion. Put x on one device, or give the dispersion."
+        )
     if precision(data.like).is_complex:
         raise ValueError(f"{name} needs real data, but x is complex.")
     for array in tensor.recorded:
