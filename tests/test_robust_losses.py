@@ -103,6 +103,15 @@ def test_on_each_backend(home):
     assert congruence(list(map(host, model.factors)), factors) > 0.9
 
 
+@pytest.mark.parametrize("loss", ["huber", "gamma"])
+def test_the_others_give_numpys_fit_on_each_backend(home, loss):
+    if home.library == "jax" and home.device != "host":
+        pytest.skip("each estimate would be compiled anew")
+    x = with_holes(counts(0)[0][:8, :7, :6] + 1.0)
+    ours, plain = (polyad.cp(a, 1, loss=loss, starts=1) for a in (home.array(x), x))
+    assert distance(host(ours.to_tensor()), plain.to_tensor()) < 0.01
+
+
 def test_overdispersed_counts_are_fitted_better_than_by_poisson(tmp_path):
     matches = []
     for x, factors in map(counts, range(3)):
